@@ -1,0 +1,1 @@
+"""Reads native files and imitates their loader. Knows nothing of packages."""

@@ -1,0 +1,345 @@
+"""Reads what the dynamic loader reads of an ELF file.
+
+Symbols are looked up through the file's own hash table, so no export list is ever built. The file
+is read, never mapped: a mapped file that was cut short kills its reader with SIGBUS.
+"""
+
+import contextlib
+import functools
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
+
+from fixenv.binaries.formats import BinaryError, format_of
+
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
+_DT_SONAME, _DT_RPATH, _DT_RUNPATH = 14, 15, 29
+_DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
+_DT_VERDEF, _DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
+_DF_1_NODEFLIB = 0x800
+_STB_LOCAL, _STB_WEAK = 0, 2
+_VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
+_HIDDEN = 0x8000
+_FIRST_NAMED_VERSION = 2
+_MOST_VERSION_ENTRIES = 20_000
+
+_MACHINES = {3: "x86", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86-64", 183: "aarch64"}
+
+
+class Architecture(NamedTuple):
+    machine: int
+    is_64_bit: bool
+    byte_order: str
+
+    def __str__(self) -> str:
+        return _MACHINES.get(self.machine, f"processor type {self.machine}")
+
+
+class Import(NamedTuple):
+    name: bytes
+    hash: int
+    version: str
+    soname: str
+    """The library that `version` is expected from."""
+
+
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class _Reader:
+    file: BinaryIO
+    size: int
+    order: str
+    segments: tuple[_Segment, ...] = ()
+
+    def read(self, offset: int, length: int) -> bytes:
+        if length < 0 or offset + length > self.size:
+            raise BinaryError("it is cut short")
+        self.file.seek(offset)
+        return self.file.read(length)
+
+    def unpack(self, layout: str, offset: int) -> tuple[int, ...]:
+        layout = self.order + layout
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def offset_of(self, address: int) -> int:
+        for segment in self.segments:
+            if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
+                return address - segment.address + segment.offset
+        raise BinaryError("its tables are corrupt")
+
+
+class _HashTable(NamedTuple):
+    buckets: tuple[int, ...]
+    first_symbol: int
+    chains: bytes
+
+
+class ElfFile:
+    """The headers are read at once, and the symbols when they are first asked for."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with open(path, "rb") as file:
+            self.architecture = _read_architecture(file)
+            reader = _Reader(file, os.fstat(file.fileno()).st_size, self.architecture.byte_order)
+            self._segments = _read_segments(reader, self.architecture.is_64_bit)
+            reader = _Reader(file, reader.size, reader.order, self._segments)
+            entries = _read_dynamic(reader, self.architecture.is_64_bit)
+            self._tags = dict(entries)
+            self.needed = tuple(self._text(reader, at) for tag, at in entries if tag == _DT_NEEDED)
+            self.soname = self._tag_text(reader, _DT_SONAME) or ""
+            self.runpath = self._tag_text(reader, _DT_RUNPATH)
+            # The loader ignores RPATH in a file that has a RUNPATH.
+            self.rpath = self._tag_text(reader, _DT_RPATH) if self.runpath is None else None
+            self.skips_default_folders = bool(self._tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB)
+            self.interpreter = _read_interpreter(reader)
+            self._defined = dict(self._read_defined_versions(reader))
+            self._wanted = list(self._read_wanted_versions(reader))
+        self.versions = frozenset(self._defined.values())
+        self.wanted_versions = tuple(
+            (soname, version) for _, soname, version, is_weak in self._wanted if not is_weak
+        )
+
+    @cached_property
+    def imports(self) -> tuple[Import, ...]:
+        """The symbols without which it cannot load. Weak ones are left out."""
+        symbols = self._symbols
+        wanted = {index: (version, soname) for index, soname, version, _ in self._wanted}
+        return tuple(
+            Import(name, gnu_hash(name), *wanted.get(symbols.version(index) & ~_HIDDEN, ("", "")))
+            for index, name in symbols.undefined()
+        )
+
+    def defines(self, symbol: Import) -> bool:
+        for index in self._symbols.find(symbol.name, symbol.hash):
+            entry = self._symbols.version(index)
+            number, is_hidden = entry & ~_HIDDEN, bool(entry & _HIDDEN)
+            version = self._defined.get(number, "")
+            if symbol.version:
+                if version == symbol.version or not (version or is_hidden):
+                    return True
+            elif number <= _FIRST_NAMED_VERSION or not is_hidden:
+                return True
+        return False
+
+    def exports(self, name: str) -> bool:
+        encoded = name.encode()
+        return self.defines(Import(encoded, gnu_hash(encoded), "", ""))
+
+    def mentions(self, text: bytes) -> bool:
+        """Whether any symbol name holds `text`."""
+        return text in self._symbols.strings
+
+    @cached_property
+    def _symbols(self) -> "_Symbols":
+        # A file with unreadable tables offers and needs nothing. A probe shows what really happens.
+        with contextlib.suppress(OSError, BinaryError, KeyError), open(self.path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            reader = _Reader(file, size, self.architecture.byte_order, self._segments)
+            return _read_symbols(reader, self._tags, self.architecture)
+        return _Symbols(self.architecture, b"", b"", b"", None)
+
+    def _tag_text(self, reader: _Reader, tag: int) -> str | None:
+        return self._text(reader, self._tags[tag]) if tag in self._tags else None
+
+    def _text(self, reader: _Reader, index: int) -> str:
+        start = reader.offset_of(self._tags.get(_DT_STRTAB, -1)) + index
+        for length in (256, 1 << 16):
+            text, end, _ = reader.read(start, min(length, reader.size - start)).partition(b"\0")
+            if end:
+                return os.fsdecode(text)
+        raise BinaryError("its tables are corrupt")
+
+    def _read_defined_versions(self, reader: _Reader) -> Iterator[tuple[int, str]]:
+        if _DT_VERDEF not in self._tags:
+            return
+        start = reader.offset_of(self._tags[_DT_VERDEF])
+        for offset, (_, flags, index, _, _, first, _) in _linked(reader, "HHHHIII", start):
+            if not flags & _VER_FLG_BASE:
+                yield index, self._text(reader, reader.unpack("I", offset + first)[0])
+
+    def _read_wanted_versions(self, reader: _Reader) -> Iterator[tuple[int, str, str, bool]]:
+        if _DT_VERNEED not in self._tags:
+            return
+        start, seen = reader.offset_of(self._tags[_DT_VERNEED]), 0
+        for offset, (_, _, file, first, _) in _linked(reader, "HHIII", start):
+            soname = self._text(reader, file)
+            for _, (_, flags, index, name, _) in _linked(reader, "IHHII", offset + first):
+                if (seen := seen + 1) > _MOST_VERSION_ENTRIES:
+                    raise BinaryError("its tables are corrupt")
+                yield index, soname, self._text(reader, name), bool(flags & _VER_FLG_WEAK)
+
+
+class _Symbols:
+    def __init__(
+        self,
+        architecture: Architecture,
+        strings: bytes,
+        table: bytes,
+        versions: bytes,
+        hashes: _HashTable | None,
+    ) -> None:
+        order = architecture.byte_order
+        self.strings = strings
+        self._table = table
+        self._versions = versions
+        self._hashes = hashes
+        # Name, binding and section: the other fields do not matter to a look-up.
+        self._entry = struct.Struct(order + ("IBxH16x" if architecture.is_64_bit else "I8xBxH"))
+        self._half = struct.Struct(order + "H")
+        self._word = struct.Struct(order + "I")
+
+    def version(self, index: int) -> int:
+        return self._half.unpack_from(self._versions, 2 * index)[0] if self._versions else 1
+
+    def undefined(self) -> Iterator[tuple[int, bytes]]:
+        # A GNU hash table sorts the undefined symbols before all that it lists.
+        end = self._hashes.first_symbol * self._entry.size if self._hashes else None
+        for index, (name, info, section) in enumerate(self._entry.iter_unpack(self._table[:end])):
+            if name and not section and info >> 4 not in (_STB_LOCAL, _STB_WEAK):
+                yield index, self._name(name)
+
+    def find(self, name: bytes, hashed: int) -> list[int]:
+        """The entries that define `name`: one for each of its versions."""
+        if self._hashes is None:
+            return self._exports.get(name, [])
+        buckets, first, chains = self._hashes
+        index, found = buckets[hashed % len(buckets)], []
+        while index and index >= first:
+            (link,) = self._word.unpack_from(chains, 4 * (index - first))
+            if link | 1 == hashed | 1:
+                at, info, section = self._entry.unpack_from(self._table, index * self._entry.size)
+                if section and info >> 4 != _STB_LOCAL and self._name(at) == name:
+                    found.append(index)
+            index = 0 if link & 1 else index + 1
+        return found
+
+    @cached_property
+    def _exports(self) -> dict[bytes, list[int]]:
+        exports: dict[bytes, list[int]] = {}
+        for index, (name, info, section) in enumerate(self._entry.iter_unpack(self._table)):
+            if section and info >> 4 != _STB_LOCAL:
+                exports.setdefault(self._name(name), []).append(index)
+        return exports
+
+    def _name(self, start: int) -> bytes:
+        return self.strings[start : max(start, self.strings.find(b"\0", start))]
+
+
+def read_elf(path: str) -> ElfFile:
+    """Read a file, or raise BinaryError. Unchanged files are read only once."""
+    try:
+        status = os.stat(path)
+        return _read_once(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+    except OSError as error:
+        raise BinaryError(f"it cannot be read ({error.strerror})") from error
+
+
+@functools.cache
+def _read_once(path: str, _identity: tuple[int, int, int]) -> ElfFile:
+    return ElfFile(path)
+
+
+@functools.cache
+def gnu_hash(name: bytes) -> int:
+    value = 5381
+    for byte in name:
+        value = (value * 33 + byte) & 0xFFFFFFFF
+    return value
+
+
+def _read_architecture(file: BinaryIO) -> Architecture:
+    start = file.read(20)
+    if not start.startswith(b"\x7fELF"):
+        if platform := format_of(start):
+            raise BinaryError(f"it is built for {platform}", is_foreign=True)
+        raise BinaryError("it is not a shared library" if start else "it is empty")
+    if len(start) < 20:
+        raise BinaryError("it is cut short")
+    order = ">" if start[5] == 2 else "<"
+    return Architecture(struct.unpack_from(order + "H", start, 18)[0], start[4] == 2, order)
+
+
+def _read_segments(reader: _Reader, is_64_bit: bool) -> tuple[_Segment, ...]:
+    table, size, number = reader.unpack("32xQ14xHH" if is_64_bit else "28xI10xHH", 0)
+    layout = "I4xQQ8xQ" if is_64_bit else "III4xI"
+    segments = tuple(_Segment(*reader.unpack(layout, table + n * size)) for n in range(number))
+    if any(one.kind == _PT_LOAD and one.offset + one.size > reader.size for one in segments):
+        raise BinaryError("it is cut short")
+    return segments
+
+
+def _read_dynamic(reader: _Reader, is_64_bit: bool) -> list[tuple[int, int]]:
+    entry = struct.Struct(reader.order + ("QQ" if is_64_bit else "II"))
+    entries = []
+    for segment in [one for one in reader.segments if one.kind == _PT_DYNAMIC][:1]:
+        length = min(segment.size, 1 << 16) // entry.size * entry.size
+        for tag, value in entry.iter_unpack(reader.read(segment.offset, length)):
+            if not tag:
+                break
+            entries.append((tag, value))
+    return entries
+
+
+def _read_interpreter(reader: _Reader) -> str:
+    for segment in reader.segments:
+        if segment.kind == _PT_INTERP:
+            text = reader.read(segment.offset, min(segment.size, 4096))
+            return os.fsdecode(text.partition(b"\0")[0])
+    return ""
+
+
+def _linked(reader: _Reader, layout: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Walk a list in which each entry ends with the distance to the next."""
+    for _ in range(_MOST_VERSION_ENTRIES):
+        fields = reader.unpack(layout, offset)
+        yield offset, fields
+        if not fields[-1]:
+            return
+        offset += fields[-1]
+    raise BinaryError("its tables are corrupt")
+
+
+def _read_symbols(reader: _Reader, tags: dict[int, int], architecture: Architecture) -> _Symbols:
+    entry_size = 24 if architecture.is_64_bit else 16
+    hashes = _read_hash_table(reader, tags, architecture) if _DT_GNU_HASH in tags else None
+    if hashes:
+        number = hashes.first_symbol + len(hashes.chains) // 4
+    elif _DT_HASH in tags:
+        number = reader.unpack("II", reader.offset_of(tags[_DT_HASH]))[1]
+    else:
+        # With nothing exported, no table gives the count. Linkers put the strings right behind.
+        number = (tags[_DT_STRTAB] - tags[_DT_SYMTAB]) // entry_size
+
+    def table(tag: int, length: int) -> bytes:
+        return reader.read(reader.offset_of(tags[tag]), length)
+
+    strings, symbols = table(_DT_STRTAB, tags[_DT_STRSZ]), table(_DT_SYMTAB, number * entry_size)
+    versions = table(_DT_VERSYM, number * 2) if _DT_VERSYM in tags else b""
+    return _Symbols(architecture, strings, symbols, versions, hashes)
+
+
+def _read_hash_table(
+    reader: _Reader, tags: dict[int, int], architecture: Architecture
+) -> _HashTable | None:
+    start = reader.offset_of(tags[_DT_GNU_HASH])
+    bucket_count, first, filter_words, _ = reader.unpack("IIII", start)
+    start += 16 + filter_words * (8 if architecture.is_64_bit else 4)
+    buckets = reader.unpack(f"{bucket_count}I", start)
+    start += 4 * bucket_count
+    last = max(buckets, default=0)
+    if not last or last < first:
+        return None
+    while not reader.unpack("I", start + 4 * (last - first))[0] & 1:
+        last += 1
+    return _HashTable(buckets, first, reader.read(start, 4 * (last - first + 1)))

@@ -1,0 +1,98 @@
+"""Binds ELF symbols, and works out which library an absent one was expected from."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fixenv.binaries.elf import ElfFile, Import
+from fixenv.model.loading import Problem
+
+PYTHON = "the interpreter"
+_PYTHON_SYMBOL = re.compile(rb"_?Py[A-Z_]")
+_MANGLED_SCOPE = re.compile(rb"_Z(?:T[VIS]|GV)?N[KRO]*(\d+)")
+_TOOLCHAIN = re.compile(r"ld-|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+|gomp|python[\d.]*)\.so")
+
+
+class Library(NamedTuple):
+    path: str
+    """Where the loader finds it. `file` may be read from elsewhere, if it is not installed yet."""
+    file: ElfFile
+
+
+def unresolved(library: Library, scope: Sequence[Library]) -> tuple[Import, ...]:
+    """The imports of `library` that nothing in `scope` defines."""
+    return _unresolved(library.file, tuple(dict.fromkeys(one.file for one in scope)))
+
+
+@functools.cache
+def _unresolved(file: ElfFile, scope: tuple[ElfFile, ...]) -> tuple[Import, ...]:
+    # Order does not change whether a symbol resolves, so try each one's named library first.
+    by_soname = {other.soname: other for other in scope if other.soname}
+    missing = [
+        symbol
+        for symbol in file.imports
+        if not (symbol.soname in by_soname and by_soname[symbol.soname].defines(symbol))
+    ]
+    for other in scope:
+        missing = [symbol for symbol in missing if not other.defines(symbol)]
+    return tuple(missing)
+
+
+def blame(
+    library: Library,
+    missing: Sequence[Import],
+    needs: Mapping[str, Library],
+    neighbours: Sequence[Library],
+    *,
+    only_if_likely: bool = False,
+) -> list[Problem]:
+    """Group absent symbols by the library that should have had them.
+
+    ELF records that only for versioned symbols. For the others it is the library that supplies the
+    most similar name, or else the first one needed that is not part of the toolchain.
+    """
+    if not missing:
+        return []
+    named = {**{os.path.basename(one.path): one for one in neighbours}, **needs}
+    ordinary = [soname for soname in needs if not _TOOLCHAIN.match(soname)]
+    supplied = [
+        (symbol.name, soname)
+        for soname in dict.fromkeys((*ordinary, *named))
+        if not _TOOLCHAIN.match(soname) and named[soname].path != library.path
+        for symbol in library.file.imports
+        if not symbol.version and named[soname].file.defines(symbol)
+    ]
+    groups: dict[str, list[str]] = {}
+    for symbol in missing:
+        soname = _expected_from(symbol, supplied)
+        if soname or not only_if_likely:
+            soname = soname or next(iter(ordinary), "")
+            groups.setdefault(soname, []).append(os.fsdecode(symbol.name))
+    return [
+        Problem("symbols", library.path, name, named[name].path if name in named else "", (*names,))
+        for name, names in groups.items()
+    ]
+
+
+def _expected_from(symbol: Import, supplied: Sequence[tuple[bytes, str]]) -> str:
+    if symbol.soname:
+        return symbol.soname
+    if _PYTHON_SYMBOL.match(symbol.name):
+        return PYTHON
+    wanted, least = _comparable(symbol.name)
+    best, best_soname = least - 1, ""
+    for name, soname in supplied:
+        shared = len(os.path.commonprefix((wanted, _comparable(name)[0])))  # noqa: RUF071
+        if shared > best:
+            best, best_soname = shared, soname
+    return best_soname
+
+
+@functools.cache
+def _comparable(name: bytes) -> tuple[bytes, int]:
+    """A name from its outermost namespace on, and how much of it a relative must share."""
+    if scope := _MANGLED_SCOPE.match(name):
+        return name[scope.start(1) :], len(scope[1]) + int(scope[1][:4])
+    return name, 6 if name.startswith(b"_Z") else 4

@@ -1,0 +1,127 @@
+"""The tables of a recipe file. docs/recipes.md describes every key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Annotated, Literal
+
+Name = Annotated[str, "name"]
+Pattern = Annotated[str, "pattern"]
+Requirement = Annotated[str, "requirement"]
+Code = Annotated[str, "code"]
+Template = Annotated[str, "template"]
+
+
+@dataclass(frozen=True)
+class Package:
+    names: tuple[Name, ...]
+    modules: tuple[str, ...] = ()
+    job: Code = ""
+    job_name: str = ""
+    needs: tuple[Requirement, ...] = ()
+    must_load: tuple[str, ...] = ()
+    source: str = ""
+    checks_cuda: bool = False
+    pairs: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Anchor:
+    name: Name
+    version_file: str
+    libraries: tuple[str, ...]
+    gpu_libraries: tuple[str, ...]
+    loads_globally: tuple[str, ...]
+    loads: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    kind: Literal["index", "page"]
+    base: str
+    paths: tuple[Template, ...]
+
+
+@dataclass(frozen=True)
+class Library:
+    sonames: tuple[str, ...]
+    provider: Requirement = ""
+    cuda: int = 0
+    is_driver: bool = False
+    is_cuda_runtime: bool = False
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Search:
+    folders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Twins:
+    ranks: tuple[tuple[Name, ...], ...]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    package: Requirement
+    other: Requirement
+    summary: str
+    error: Pattern
+    fix: Requirement
+    breaks: Literal["import", "feature", "some-builds"]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    rule: Literal["extension-mismatch", "backend-mismatch"]
+    error: Pattern
+    meaning: str
+
+
+@dataclass(frozen=True)
+class AbiBreak:
+    name: Name
+    since: str
+    uses: str
+    old_marker: str
+    new_marker: str
+    error: Pattern
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The tables of all recipes. A recipe file has the same shape."""
+
+    package: tuple[Package, ...] = ()
+    anchor: tuple[Anchor, ...] = ()
+    source: tuple[Source, ...] = ()
+    library: tuple[Library, ...] = ()
+    search: tuple[Search, ...] = ()
+    twins: tuple[Twins, ...] = ()
+    conflict: tuple[Conflict, ...] = ()
+    symptom: tuple[Symptom, ...] = ()
+    abi_break: tuple[AbiBreak, ...] = ()
+
+    def recipe(self, name: str) -> Package:
+        """The recipe for a distribution: an empty one if nothing is known of it."""
+        return self._packages.get(name) or Package(names=())
+
+    def libraries_named(self, soname: str) -> tuple[Library, ...]:
+        return tuple(one for one in self.library if matches(soname, one.sonames))
+
+    def is_driver(self, soname: str) -> bool:
+        return any(library.is_driver for library in self.libraries_named(soname))
+
+    def is_anchor(self, name: str) -> bool:
+        return any(anchor.name == name for anchor in self.anchor)
+
+    @cached_property
+    def _packages(self) -> dict[str, Package]:
+        return {name: package for package in self.package for name in package.names}
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,80 @@
+"""Checks parsed TOML against the recipe dataclasses, and builds them."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+_TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
+
+
+class InvalidValueError(ValueError):
+    def __init__(self, where: str, problem: str) -> None:
+        super().__init__(f"{where}: {problem}" if where else problem)
+
+
+def build(shape: Any, value: object, where: str = "") -> Any:
+    """Convert `value` to the type `shape`. `where` names it in errors."""
+    origin, arguments = get_origin(shape), get_args(shape)
+    if origin is Annotated:
+        return _checked(build(str, value, where), _CHECKS[arguments[1]], where)
+    if origin is Literal:
+        if value not in arguments:
+            raise InvalidValueError(where, f"must be one of {', '.join(arguments)}")
+        return value
+    if origin is tuple:
+        if not isinstance(value, list):
+            raise InvalidValueError(where, "must be a list")
+        return tuple(build(arguments[0], one, f"{where}[{n}]") for n, one in enumerate(value, 1))
+    if shape in _TYPE_NAMES:
+        if type(value) is not shape:
+            raise InvalidValueError(where, f"must be {_TYPE_NAMES[shape]}")
+        return value
+    if not isinstance(value, dict):
+        raise InvalidValueError(where, "must be a table")
+    if origin is Mapping:
+        return {key: build(arguments[1], one, f"{where}.{key}") for key, one in value.items()}
+    return _build_table(shape, value, where)
+
+
+def _build_table(shape: Any, table: dict[str, object], where: str) -> Any:
+    hints = _hints(shape)
+    for key in table.keys() - hints.keys():
+        raise InvalidValueError(where, f"unknown key {key!r} (known: {', '.join(hints)})")
+    for field in dataclasses.fields(shape):
+        is_required = field.default is field.default_factory is dataclasses.MISSING
+        if is_required and field.name not in table:
+            raise InvalidValueError(where, f"the key {field.name!r} is required")
+    prefix = f"{where}." if where else ""
+    return shape(**{key: build(hints[key], one, prefix + key) for key, one in table.items()})
+
+
+@functools.cache
+def _hints(shape: Any) -> dict[str, Any]:
+    return get_type_hints(shape, include_extras=True)
+
+
+def _checked(text: str, check: Callable[[str], object], where: str) -> str:
+    try:
+        check(text)
+    except (ValueError, SyntaxError, LookupError, re.error) as error:
+        raise InvalidValueError(where, f"{text!r} is not valid: {error}") from error
+    return text
+
+
+def _check_name(name: str) -> None:
+    if canonicalize_name(name, validate=True) != name:
+        raise ValueError(f"write it as {canonicalize_name(name)!r}")
+
+
+_CHECKS: dict[str, Callable[[str], object]] = {
+    "name": _check_name,
+    "pattern": re.compile,
+    "requirement": Requirement,
+    "code": lambda code: compile(code, "<job>", "exec"),
+    "template": lambda text: text.format(version="", minor="", backend=""),
+}

@@ -1,0 +1,1 @@
+"""Commands, prompts and rendering: the only code that prints."""

@@ -1,0 +1,106 @@
+"""The command line's grammar. It imports little, so that --help is quick."""
+
+import argparse
+from typing import Any, NoReturn
+
+from fixenv import __version__
+from fixenv.model.errors import FixenvError
+
+_EXAMPLES = """\
+examples:
+  fixenv diagnose                       what is wrong with the active environment?
+  fixenv repair                         show a plan, ask, repair and verify
+  fixenv repair --prefix .venv --yes    the same in a script
+  fixenv undo                           put everything back
+
+Options go after the command. `fixenv COMMAND --help` lists them."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise FixenvError(message, f"See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="fixenv",
+        description="Find out why an environment's compiled packages fail, and repair it.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"fixenv {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        _add_common(sub)
+        return sub
+
+    diagnose = command("diagnose", "report what is wrong, and change nothing")
+    _add_judging(diagnose).add_argument(
+        "--static", action="store_true", help="read files only, and import none of the packages"
+    )
+    repair = command("repair", "diagnose, show a plan, ask, execute and verify")
+    _add_judging(repair)
+    _add_repairing(repair)
+    undo = command("undo", "put back what the last repair changed")
+    _add_yes(undo)
+    undo.add_argument("--force", action="store_true", help="even if those files changed since")
+    command("history", "list the repairs of an environment")
+    _add_yes(command("clean", "delete the backups that undo needs, to free their space"))
+    return parser
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "target", "By default the active environment, else .venv, else python on PATH."
+    )
+    target = group.add_mutually_exclusive_group()
+    target.add_argument("--python", metavar="EXE", help="the environment's interpreter")
+    target.add_argument("--prefix", metavar="DIR", help="the environment's folder")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show notes and details too")
+
+
+def _add_yes(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_judging(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("diagnosis")
+    _add_list(group, "--import", "MODULE", "this import must work too", dest="imports")
+    _add_list(group, "--ignore", "RULE[:DIST]", "drop a finding")
+    group.add_argument("--deep", action="store_true", help="check every file's hash")
+    group.add_argument(
+        "--timeout", metavar="SECONDS", type=float, default=120.0, help="for each import (120)"
+    )
+    return group
+
+
+def _add_repairing(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("repair")
+    _add_yes(group)
+    group.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+    group.add_argument("--all", action="store_true", help="repair warnings too")
+    _add_list(group, "--keep", "DIST", "hold a package at its version")
+    _add_list(group, "--allow", "STEP", "permit replace-torch, remove or system")
+    sources = parser.add_argument_group("sources", "pip's and uv's own settings are honoured.")
+    _add_list(sources, "--find-links", "DIR|URL", "more wheels")
+    _add_list(sources, "--mirror", "NAME=DIR|URL", "replace a recipe's address, such as pyg's")
+    sources.add_argument("--offline", action="store_true", help="use only local sources")
+
+
+def _add_list(
+    group: "argparse._ArgumentGroup", flag: str, metavar: str, purpose: str, **options: Any
+) -> None:
+    group.add_argument(
+        flag,
+        metavar=metavar,
+        action="append",
+        default=[],
+        help=f"{purpose} (repeatable)",
+        **options,
+    )

@@ -1,0 +1,203 @@
+"""What each command does. Each fills in the JSON document and returns the outcome."""
+
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from fixenv.catalog.loading import load_catalog
+from fixenv.cli import documents, text
+from fixenv.cli.console import Console
+from fixenv.cli.documents import Document
+from fixenv.cli.options import diagnosis_options, repair_options
+from fixenv.cli.prompts import TerminalOperator, confirm
+from fixenv.environment.interpreter import inspect_interpreter
+from fixenv.environment.survey import Survey
+from fixenv.environment.target import Target, find_target
+from fixenv.execution.journal import read_journals
+from fixenv.execution.undo import backup_size, last_undoable
+from fixenv.model.errors import FixenvError
+from fixenv.model.text import byte_size, count
+from fixenv.rules.judging import Diagnosis
+from fixenv.workflow import history as past
+from fixenv.workflow.diagnose import Examiner
+
+
+def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
+    examiner = _examiner(arguments, console)
+    survey = _survey(examiner, console, document)
+    _warn_of_interruption(console, document, survey)
+    diagnosis = _diagnosis(examiner, survey, console, document, with_advice=True)
+    verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "") + "."
+    can_help = [finding.severity for finding in diagnosis.findings if finding.remedies]
+    if "error" in can_help:
+        verdict += f" `{_again(arguments, 'repair')}` looks for a repair, and asks first."
+    elif "warning" in can_help:
+        verdict += f" `{_again(arguments, 'repair --all')}` repairs warnings too."
+    console.say()
+    console.say(verdict)
+    return "broken" if diagnosis.errors else "healthy"
+
+
+def repair(arguments: Namespace, console: Console, document: Document) -> str:
+    from fixenv.workflow.repair import Mode, repair
+
+    examiner = _examiner(arguments, console)
+    options = repair_options(arguments, examiner.catalog)
+    mode: Mode = "ask" if console.can_ask else "no-terminal"
+    mode = "dry-run" if arguments.dry_run else "yes" if arguments.yes else mode
+    survey = _survey(examiner, console, document)
+    if mode == "yes":
+        _require_deliberate(examiner.target, survey.environment.interpreter.kind)
+    if mode in ("dry-run", "no-terminal"):
+        _warn_of_interruption(console, document, survey)
+    elif journal := past.interrupted_repair(Path(survey.environment.interpreter.prefix)):
+        past.undo(journal)
+        console.say(f"Repair {journal.number} was interrupted, and has now been rolled back.")
+        document["changed"] = True
+        survey = examiner.survey()
+    for name in sorted(options.keep - survey.environment.active.keys()):
+        console.say(
+            f" --keep {name} does nothing: it is not installed", lead="warning:", style="warning"
+        )
+    diagnosis = _diagnosis(examiner, survey, console, document, with_advice=False)
+    result = repair(examiner, diagnosis, options, mode, TerminalOperator(console))
+    document.update(
+        changed=document["changed"] or result.changed,
+        plans=[documents.plan_document(plan) for plan in result.plans],
+        remaining=documents.findings_document(result.remaining, with_notes=False),
+    )
+    if result.failure:
+        document["error"] = {"message": result.failure, "hint": ""}
+    text.show_outcome(console, result, _again(arguments, "undo"))
+    return result.outcome
+
+
+def undo(arguments: Namespace, console: Console, document: Document) -> str:
+    prefix = _prefix(arguments, console, document)
+    journal = last_undoable(prefix)
+    if journal is None:
+        is_cleaned = any(one.state == "cleaned" for one in read_journals(prefix))
+        console.say(
+            "Nothing to undo" + (": `fixenv clean` deleted the backups." if is_cleaned else ".")
+        )
+        return "nothing-to-undo"
+    document["repairs"] = [documents.journal_document(journal, backup_size(journal))]
+    text.show_journal(console, journal, backup_size(journal))
+    past.require_undoable(journal, force=arguments.force)
+    if refusal := _refusal(arguments, console, "Undo this repair?"):
+        return refusal
+    past.undo(journal, force=arguments.force)
+    undone = (one for one in read_journals(prefix) if one.number == journal.number)
+    document.update(changed=True, repairs=[documents.journal_document(one, 0) for one in undone])
+    console.say("Undone. Every file that the repair changed is as it was.", style="good")
+    return "undone"
+
+
+def history(arguments: Namespace, console: Console, document: Document) -> str:
+    journals = {one.number: one for one in read_journals(_prefix(arguments, console, document))}
+    sizes = {number: backup_size(journal) for number, journal in journals.items()}
+    document["repairs"] = [documents.journal_document(journals[n], sizes[n]) for n in journals]
+    for number, journal in journals.items():
+        text.show_journal(console, journal, sizes[number])
+    if not journals:
+        console.say("No repairs yet.")
+    return "listed"
+
+
+def clean(arguments: Namespace, console: Console, document: Document) -> str:
+    prefix = _prefix(arguments, console, document)
+    journals = past.cleanable(prefix)
+    if not journals:
+        console.say("There are no backups.")
+        return "nothing-to-clean"
+    size = sum(map(backup_size, journals))
+    console.say(
+        f"The backups of {count(len(journals), 'repair')} take {byte_size(size)}. "
+        "Without them there is no undo."
+    )
+    if refusal := _refusal(arguments, console, "Delete them?"):
+        return refusal
+    past.clean(prefix, journals)
+    document.update(changed=True, freed=size)
+    console.say(f"Freed {byte_size(size)}.", style="good")
+    return "cleaned"
+
+
+COMMANDS: dict[str, Callable[[Namespace, Console, Document], str]] = {
+    command.__name__: command for command in (diagnose, repair, undo, history, clean)
+}
+
+
+def _target(arguments: Namespace) -> Target:
+    return find_target(arguments.python, arguments.prefix, os.environ)
+
+
+def _examiner(arguments: Namespace, console: Console) -> Examiner:
+    options = diagnosis_options(arguments)
+    return Examiner(_target(arguments), dict(os.environ), load_catalog(), options, console)
+
+
+def _survey(examiner: Examiner, console: Console, document: Document) -> Survey:
+    survey = examiner.survey()
+    text.show_target(console, survey)
+    document["target"] = documents.target_document(survey)
+    return survey
+
+
+def _diagnosis(
+    examiner: Examiner, survey: Survey, console: Console, document: Document, *, with_advice: bool
+) -> Diagnosis:
+    diagnosis = examiner.diagnose(survey)
+    text.show_findings(console, diagnosis.findings, with_advice=with_advice)
+    document["findings"] = documents.findings_document(
+        diagnosis.findings, with_notes=console.is_verbose
+    )
+    return diagnosis
+
+
+def _prefix(arguments: Namespace, console: Console, document: Document) -> Path:
+    target = _target(arguments)
+    prefix = past.prefix_of(target, os.environ)
+    console.say(text.homely(str(prefix)), style="strong")
+    document["target"] = {"prefix": str(prefix)}
+    if getattr(arguments, "yes", False) and not target.is_named and read_journals(prefix):
+        _require_deliberate(target, inspect_interpreter(target.executable, os.environ).kind)
+    return prefix
+
+
+def _require_deliberate(target: Target, kind: str) -> None:
+    if not target.is_named and kind in ("system", "conda-base"):
+        what = "conda's base environment" if kind == "conda-base" else "not a virtual environment"
+        raise FixenvError(
+            f"the default target is {what}, and --yes changes that only if you name it",
+            f"Activate the environment that you meant, or add --python {target.executable}",
+        )
+
+
+def _warn_of_interruption(console: Console, document: Document, survey: Survey) -> None:
+    try:
+        journal = past.interrupted_repair(Path(survey.environment.interpreter.prefix))
+    except FixenvError as error:
+        console.say(f" {error}", lead="warning:", style="warning")
+        return
+    if journal:
+        document["interrupted_repair"] = journal.number
+        advice = f" repair {journal.number} was interrupted. `fixenv undo` puts everything back."
+        console.say(advice, lead="warning:", style="warning")
+
+
+def _refusal(arguments: Namespace, console: Console, question: str) -> str:
+    """Get consent. Returns the outcome if there is none."""
+    if arguments.yes or (console.can_ask and confirm(console, question)):
+        return ""
+    console.say("Nothing was changed." if console.can_ask else text.NO_TERMINAL)
+    return "declined" if console.can_ask else "unconfirmed"
+
+
+def _again(arguments: Namespace, command: str) -> str:
+    """Another command for the same target."""
+    flags = (("--python", arguments.python), ("--prefix", arguments.prefix))
+    target = [word for flag, value in flags if value for word in (flag, shlex.quote(value))]
+    return " ".join(("fixenv", command, *target))

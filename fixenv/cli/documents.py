@@ -1,0 +1,90 @@
+"""Findings, plans and outcomes as JSON. docs/commands.md describes the fields."""
+
+from collections.abc import Sequence
+
+from fixenv.environment.survey import Survey
+from fixenv.execution.journal import Journal
+from fixenv.model.findings import Finding
+from fixenv.model.plan import HookStep, InstallStep, Plan, RemoveStep, Step, describe_step
+
+Document = dict[str, object]
+
+
+def target_document(survey: Survey) -> Document:
+    interpreter, anchor = survey.environment.interpreter, survey.anchor
+    return {
+        "prefix": interpreter.prefix,
+        "python": interpreter.executable,
+        "python_version": interpreter.version_text,
+        "kind": interpreter.kind,
+        "torch": anchor and {"version": anchor.distribution.version, "backend": anchor.backend},
+    }
+
+
+def findings_document(findings: Sequence[Finding], *, with_notes: bool) -> list[Document]:
+    return [
+        {
+            "rule": finding.rule,
+            "severity": finding.severity,
+            "distribution": finding.distribution,
+            "summary": finding.summary,
+            "evidence": list(finding.evidence),
+            "affected": list(finding.affected),
+            "advice": finding.advice,
+        }
+        for finding in findings
+        if with_notes or finding.severity != "note"
+    ]
+
+
+def plan_document(plan: Plan) -> Document:
+    return {
+        "steps": [_step_document(step) for step in plan.steps],
+        "download_size": plan.download_size,
+        "needs": sorted(plan.needs),
+        "obstacles": [
+            {
+                "rule": obstacle.finding.rule,
+                "distribution": obstacle.finding.distribution,
+                "reasons": list(obstacle.reasons),
+                "advice": obstacle.finding.advice,
+                "unreachable": obstacle.is_unreachable,
+            }
+            for obstacle in plan.obstacles
+        ],
+    }
+
+
+def journal_document(journal: Journal, backup_size: int) -> Document:
+    return {
+        "number": journal.number,
+        "started": journal.started,
+        "state": journal.state,
+        "steps": list(journal.steps),
+        "backup_size": backup_size,
+    }
+
+
+def _step_document(step: Step) -> Document:
+    description = describe_step(step)
+    document: Document = {"action": description.partition(" ")[0], "description": description}
+    if isinstance(step, RemoveStep):
+        old = step.distribution
+        document.update(
+            reason=step.reason, distribution=old and old.name, version=old and old.version
+        )
+    elif isinstance(step, InstallStep):
+        document.update(
+            reason=step.reason,
+            distribution=step.name,
+            version=step.version,
+            source=step.source,
+            filename=step.filename,
+            size=step.size,
+            sha256=step.sha256 or None,
+            checked=bool(step.check),
+        )
+    elif isinstance(step, HookStep):
+        libraries = [path for preload in step.preloads for path in preload.libraries]
+        document.update(reason=step.reason, libraries=libraries)
+    return document

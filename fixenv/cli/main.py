@@ -1,0 +1,107 @@
+"""The entry point: the one place where outcomes and errors become exit codes."""
+
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fixenv.cli.arguments import build_parser
+from fixenv.model.errors import FixenvError, RollbackIncompleteError, SourceUnreachableError
+
+JSON_SCHEMA = 1
+EXIT_CODES = {
+    "healthy": 0,
+    "repaired": 0,
+    "undone": 0,
+    "nothing-to-undo": 0,
+    "listed": 0,
+    "cleaned": 0,
+    "nothing-to-clean": 0,
+    "broken": 1,
+    "no-repair": 1,
+    "partial": 1,
+    "declined": 1,
+    "dry-run": 1,
+    "error": 2,
+    "unconfirmed": 2,
+    "rolled-back": 3,
+    "rollback-incomplete": 4,
+    "unreachable": 5,
+    "interrupted": 130,
+}
+
+
+def run() -> NoReturn:
+    # Being told to stop is like Ctrl-C: roll back first.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(words: Sequence[str]) -> int:
+    parser, arguments = build_parser(), Namespace(command=None)
+    usage_error = None
+    try:
+        parser.parse_args(words, arguments)
+    except FixenvError as error:
+        usage_error = error
+    if not (arguments.command or usage_error):
+        parser.print_help()
+        return EXIT_CODES["error"]
+
+    from fixenv.cli.console import Console, print_document
+
+    is_json = "--json" in words
+    console = Console(is_json=is_json, is_verbose=getattr(arguments, "verbose", False))
+    document: dict[str, object] = {
+        "schema": JSON_SCHEMA,
+        "command": arguments.command,
+        "outcome": "error",
+        "changed": False,
+        "findings": [],
+    }
+    try:
+        if usage_error:
+            raise usage_error
+        _require_working_folder()
+        from fixenv.cli.commands import COMMANDS
+
+        outcome = COMMANDS[arguments.command](arguments, console, document)
+    except KeyboardInterrupt:
+        console.say("Interrupted.", to=sys.stderr)
+        outcome = "interrupted"
+    except Exception as error:
+        if os.environ.get("FIXENV_DEBUG") and not isinstance(error, FixenvError):
+            raise
+        outcome, message, hint = _explain(error)
+        console.say(f" {message}", lead="error:", style="error", to=sys.stderr)
+        if hint:
+            console.say(hint, indent=2, to=sys.stderr)
+        document["error"] = {"message": message, "hint": hint}
+        document["changed"] = document["changed"] or outcome == "rollback-incomplete"
+    console.clear()
+    if is_json:
+        print_document({**document, "outcome": outcome})
+    return EXIT_CODES[outcome]
+
+
+def _explain(error: Exception) -> tuple[str, str, str]:
+    if isinstance(error, RollbackIncompleteError):
+        return "rollback-incomplete", str(error), error.hint
+    if isinstance(error, FixenvError):
+        is_outage = isinstance(error, SourceUnreachableError)
+        return "unreachable" if is_outage else "error", str(error), error.hint
+    if isinstance(error, OSError):
+        return "error", str(error), "Check the permissions and free space there."
+    hint = "This is a bug in fixenv. FIXENV_DEBUG=1 prints the traceback for a report."
+    return "error", f"{type(error).__name__}: {error}", hint
+
+
+def _require_working_folder() -> None:
+    try:
+        os.getcwd()
+    except OSError as error:
+        raise FixenvError("the working folder is gone", "Change to another folder.") from error

@@ -1,0 +1,73 @@
+"""Questions at a terminal. The caller makes sure that there is one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fixenv.cli import text
+from fixenv.cli.console import Console, harmless
+from fixenv.model.findings import Finding
+from fixenv.model.plan import Plan
+from fixenv.model.text import listing
+
+
+def confirm(console: Console, question: str) -> bool:
+    # Importing it takes longer than a static diagnosis.
+    import questionary
+
+    console.say()
+    prompt = questionary.confirm(question, default=False, auto_enter=False, **_terminal(console))
+    return bool(_ask(prompt))
+
+
+@dataclass(frozen=True)
+class TerminalOperator:
+    console: Console
+
+    def show_plan(self, plan: Plan) -> None:
+        text.show_obstacles(self.console, plan.obstacles)
+        text.show_plan(self.console, plan)
+
+    def show_uncovered(self, findings: Sequence[Finding]) -> None:
+        self.console.say()
+        self.console.say("That brought more to light.", style="strong")
+        text.show_findings(self.console, findings, with_advice=False)
+
+    def choose(self, plans: Sequence[Plan]) -> int | None:
+        choice = self._pick(plans) if len(plans) > 1 else 0
+        if choice is None:
+            return None
+        if len(plans) == 1:
+            self.show_plan(plans[0])
+        else:
+            text.show_obstacles(self.console, plans[choice].obstacles)
+        question = "Apply this plan?" if len(plans) == 1 else f"Apply plan {choice + 1}?"
+        return choice if confirm(self.console, question) else None
+
+    def _pick(self, plans: Sequence[Plan]) -> int | None:
+        import questionary
+
+        choices = []
+        for number, plan in enumerate(plans):
+            text.show_plan(self.console, plan, f"Plan {number + 1}")
+            installs = listing((f"{step.name} {step.version}" for step in plan.installs), 2)
+            title = f"Plan {number + 1}: {installs or 'no installs'}"
+            title += "" if number else " (recommended)"
+            choices.append(questionary.Choice(harmless(title), number))
+        choices.append(questionary.Choice("None of them", -1))
+        self.console.say()
+        answer = _ask(questionary.select("Which plan?", choices, **_terminal(self.console)))
+        return answer if isinstance(answer, int) and answer >= 0 else None
+
+
+def _terminal(console: Console) -> dict[str, Any]:
+    from prompt_toolkit.output import create_output
+
+    return {"output": create_output(console.reports)}
+
+
+def _ask(prompt: Any) -> object:
+    try:
+        return prompt.unsafe_ask()
+    except EOFError:
+        return None

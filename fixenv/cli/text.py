@@ -1,0 +1,161 @@
+"""Findings, plans and outcomes for people."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fixenv.cli.console import Console
+from fixenv.environment.survey import Survey
+from fixenv.execution.journal import Journal
+from fixenv.model.findings import Finding
+from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, RemoveStep, Step, describe_step
+from fixenv.model.text import byte_size, count, listing
+
+if TYPE_CHECKING:
+    from fixenv.workflow.repair import Repair
+
+NO_TERMINAL = "Nothing was changed: there is no terminal to ask at. Add --yes to go ahead."
+_ENDINGS = {
+    "no-repair": "Nothing was changed.",
+    "dry-run": "This was a dry run. Nothing was changed.",
+    "declined": "Nothing was changed.",
+    "unconfirmed": NO_TERMINAL,
+    "unreachable": "A source could not be reached, and nothing was changed. Try again, or use "
+    "--mirror, --find-links or --offline.",
+    "interrupted": "Interrupted and rolled back. The environment is as it was.",
+}
+_MOST_REASONS = 5
+_PERMISSIONS = {
+    "replace-torch": "replaces torch",
+    "remove": "gives up a GPU or fuller build",
+    "system": "changes a Python that the operating system manages",
+}
+
+
+def homely(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path[len(home) :] if len(home) > 1 and path.startswith(home + os.sep) else path
+
+
+def show_target(console: Console, survey: Survey) -> None:
+    environment = survey.environment
+    facts = [
+        f"Python {environment.interpreter.version_text}",
+        *([str(survey.anchor)] if survey.anchor else []),
+        count(len(environment.active), "package"),
+    ]
+    rest = "".join(f" \u00b7 {fact}" for fact in facts)
+    console.say(rest, lead=homely(environment.interpreter.prefix), style="strong")
+
+
+def show_findings(console: Console, findings: Sequence[Finding], *, with_advice: bool) -> None:
+    for finding in findings:
+        if finding.severity == "note" and not console.is_verbose:
+            continue
+        console.say()
+        console.say(
+            f" {finding.summary}",
+            lead=f"{finding.severity}[{finding.rule}]",
+            style=finding.severity,
+        )
+        for line in finding.evidence:
+            console.say(line, indent=2)
+        if finding.affected:
+            most = len(finding.affected) if console.is_verbose else 8
+            console.say(f"this also breaks {listing(finding.affected, most)}", indent=2)
+        if finding.advice and not finding.remedies and (with_advice or finding.severity != "error"):
+            console.say(finding.advice, indent=2)
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    """Such as "No errors, 1 warning"."""
+    errors, warnings = (
+        sum(one.severity == kind for one in findings) for kind in ("error", "warning")
+    )
+    parts = [count(errors, "error") if errors else "No errors"]
+    return ", ".join([*parts, count(warnings, "warning")] if warnings else parts)
+
+
+def show_plan(console: Console, plan: Plan, title: str = "Plan") -> None:
+    facts = [
+        f"{byte_size(plan.download_size)} to download"
+        if plan.download_size
+        else "nothing to download"
+    ]
+    facts += [f"{plan.anchor_kept} stays as it is"] if plan.anchor_kept else []
+    facts += [_PERMISSIONS[permission] for permission in sorted(plan.needs)]
+    console.say()
+    console.say("".join(f" \u00b7 {fact}" for fact in facts), lead=title, style="strong")
+    width = len(str(len(plan.steps)))
+    replaced = {step.name for step in plan.installs}
+    for number, step in enumerate(plan.steps, 1):
+        verb, _, rest = describe_step(step).partition(" ")
+        console.say(rest, lead=f"{number:>{width}}. {verb:<9}", indent=2)
+        for detail in _details(step, replaced, is_verbose=console.is_verbose):
+            console.say(detail, lead=" " * (width + 11), indent=2)
+
+
+def show_obstacles(console: Console, obstacles: Sequence[Obstacle]) -> None:
+    for obstacle in obstacles:
+        finding, reasons = obstacle.finding, list(obstacle.reasons)
+        console.say()
+        lead = "No repair yet:" if obstacle.is_unreachable else "No repair:"
+        console.say(f" {finding.summary}", lead=lead, style="warning")
+        if len(reasons) > _MOST_REASONS and not console.is_verbose:
+            hidden = len(reasons) - _MOST_REASONS + 1
+            reasons[_MOST_REASONS - 2 : -1] = [f"and {hidden} more, which -v shows"]
+        for reason in reasons:
+            console.say(reason, indent=2)
+        if finding.advice and not obstacle.is_unreachable:
+            console.say(finding.advice, indent=2)
+
+
+def show_outcome(console: Console, result: "Repair", undo_command: str) -> None:
+    last = result.plans[-1] if result.plans else Plan((), ())
+    if result.outcome == "unreachable" or not last.steps:
+        show_obstacles(console, last.obstacles)
+    console.say()
+    if result.outcome == "healthy":
+        console.say(f"{tally(result.remaining)}. Nothing to repair.")
+    elif result.outcome == "repaired":
+        lead = f"Repaired in {result.seconds:.1f} s."
+        console.say(f" `{undo_command}` puts it back.", lead=lead, style="good")
+    elif result.outcome == "partial":
+        left = [one for one in result.remaining if one.severity == "error"]
+        console.say(f" `{undo_command}` puts it back.", lead="Partly repaired.", style="warning")
+        for finding in left:
+            console.say(f"still: {finding.summary}", indent=2)
+    elif result.outcome == "rolled-back":
+        console.say(f" {result.failure}", lead="Failed:", style="error")
+        console.say("It was rolled back, and the environment is as it was.")
+    else:
+        console.say(_ENDINGS[result.outcome])
+
+
+def show_journal(console: Console, journal: Journal, backup_size: int) -> None:
+    state = "unfinished" if journal.is_interrupted else journal.state.replace("-", " ")
+    facts = [journal.started[:16].replace("T", " "), state]
+    facts += [f"backup {byte_size(backup_size)}"] if backup_size else []
+    console.say()
+    console.say(
+        "".join(f" \u00b7 {fact}" for fact in facts),
+        lead=f"Repair {journal.number}",
+        style="strong",
+    )
+    for step in journal.steps:
+        console.say(step, indent=2)
+
+
+def _details(step: Step, replaced: set[str], *, is_verbose: bool) -> list[str]:
+    if isinstance(step, InstallStep):
+        facts = f"{byte_size(step.size)}, {step.check or 'not yet checked'}"
+        extra = [step.filename, *([f"sha256 {step.sha256}"] if step.sha256 else [])]
+        return [facts, f"because {step.reason}", *(extra if is_verbose else [])]
+    if isinstance(step, HookStep):
+        paths = [f"from {homely(path)}" for preload in step.added for path in preload.libraries]
+        return [*paths, f"because {step.reason}"]
+    if isinstance(step, RemoveStep) and not (
+        step.distribution and step.distribution.name in replaced
+    ):
+        return [f"because {step.reason}"]
+    return []

@@ -1,0 +1,155 @@
+"""What importing a distribution would reach, worked out from its source and without running it."""
+
+import ast
+import functools
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fixenv.model.distribution import Distribution, is_expendable
+from fixenv.model.files import Files
+
+_NOT_THE_PRODUCT = {"setup", "conftest", "test", "tests", "docs", "examples", "scripts", "build"}
+_MOST_ENTRY_MODULES = 6
+_MOST_SOURCES = 1500
+
+
+@dataclass(frozen=True)
+class Reach:
+    required: frozenset[str]
+    """Modules, its own or not, without which the import fails."""
+    tried: frozenset[str]
+    """Modules that it imports under `try` or `if`."""
+    strings: frozenset[str]
+    """The text literals in the code that runs, among which are the names of files to load."""
+
+
+def entry_modules(distribution: Distribution) -> tuple[str, ...]:
+    """What a user of a distribution would import."""
+    modules = {
+        module
+        for module, paths in distribution.modules.items()
+        # A folder of libraries is no package, and neither is a library that Python cannot import.
+        if not module.rpartition(".")[2].startswith("lib") or not _is_plain_library(paths)
+    }
+    roots = sorted(
+        module
+        for module in modules
+        if not any(parent in modules for parent in _parents(module))
+        and module.partition(".")[0] not in _NOT_THE_PRODUCT
+        and not is_expendable(module.replace(".", "/") + "/")
+        and not module.endswith("__main__")
+    )
+    namesakes = [one for one in roots if _spelling(one) == _spelling(distribution.name)]
+    public = [one for one in roots if not one.rpartition(".")[2].startswith("_")]
+    packages = [one for one in public if distribution.modules[one][0].endswith("__init__.py")]
+    return tuple((namesakes or packages or public or roots)[:_MOST_ENTRY_MODULES])
+
+
+def trace_imports(distribution: Distribution, start: Sequence[str], files: Files) -> Reach:
+    certain: dict[str, bool] = {}
+    strings: set[str] = set()
+    queue = [(module, True) for module in start]
+    for module, is_certain in queue:
+        if module in certain and (certain[module] or not is_certain):
+            continue
+        certain[module] = is_certain
+        queue += [(parent, is_certain) for parent in _parents(module)]
+        paths = distribution.modules.get(module, ())
+        source = next((path for path in paths if path.endswith(".py")), None)
+        if source and len(certain) < _MOST_SOURCES:
+            package = module if source.endswith("__init__.py") else module.rpartition(".")[0]
+            scan = _scan(files.read(source), package)
+            strings |= scan.strings
+            queue += [
+                (name, is_certain and always)
+                for name, always, may_be_attribute in scan.imports
+                if not may_be_attribute or name in distribution.modules
+            ]
+    required = frozenset(module for module, is_certain in certain.items() if is_certain)
+    return Reach(required, frozenset(certain) - required, frozenset(strings))
+
+
+def parse_source(source: bytes) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+@dataclass
+class _Scan:
+    """Collects from the code that runs when one module is imported."""
+
+    package: str
+    functions: dict[str, ast.FunctionDef] = field(default_factory=dict)
+    imports: list[tuple[str, bool, bool]] = field(default_factory=list)
+    strings: set[str] = field(default_factory=set)
+
+    def visit(self, nodes: Iterable[ast.AST], always: bool) -> None:
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef):
+                self.functions[node.name] = node
+            elif isinstance(node, ast.Import):
+                self.imports += [(alias.name, always, False) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = self._absolute(node)
+                self.imports.append((base, always, False))
+                self.imports += [(f"{base}.{alias.name}", always, True) for alias in node.names]
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                self.strings.add(node.value)
+            elif not _never_runs(node):
+                self.visit(ast.iter_child_nodes(node), always and not _may_be_skipped(node))
+                called = node.func if isinstance(node, ast.Call) else None
+                if isinstance(called, ast.Name) and called.id in self.functions:
+                    self.visit(self.functions.pop(called.id).body, always=False)
+
+    def _absolute(self, node: ast.ImportFrom) -> str:
+        parts = self.package.split(".")
+        base = parts[: len(parts) - node.level + 1] if node.level else []
+        return ".".join(filter(None, (*base, node.module)))
+
+
+@functools.lru_cache(maxsize=_MOST_SOURCES)
+def _scan(source: bytes, package: str) -> _Scan:
+    scan, tree = _Scan(package), parse_source(source)
+    try:
+        scan.visit(tree.body if tree else (), always=True)
+    except RecursionError:
+        return scan
+    return scan
+
+
+def _never_runs(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):
+        condition = ast.dump(node.test)
+        return "TYPE_CHECKING" in condition or "'__main__'" in condition
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_docstring or isinstance(node, ast.AsyncFunctionDef | ast.Lambda)
+
+
+def _may_be_skipped(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        # A handler that only raises a friendlier error does not make the import optional.
+        return not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers) or any(
+            isinstance(inner, ast.Import | ast.ImportFrom)
+            for handler in node.handlers
+            for inner in handler.body
+        )
+    return isinstance(node, ast.If | ast.With | ast.For | ast.While | ast.Match | ast.ExceptHandler)
+
+
+def _parents(module: str) -> Iterator[str]:
+    while "." in module:
+        module = module.rpartition(".")[0]
+        yield module
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("-", "_").replace(".", "_")
+
+
+def _is_plain_library(paths: Sequence[str]) -> bool:
+    return not any(path.endswith(".py") or ".cpython-" in path or ".abi3" in path for path in paths)

@@ -1,0 +1,72 @@
+"""Compares a distribution's files with its own record of them."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
+from fixenv.model.files import Files
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Changes:
+    missing: tuple[RecordedFile, ...]
+    resized: tuple[RecordedFile, ...]
+    altered: tuple[RecordedFile, ...]
+    """The same size and other content. Only a deep check finds these."""
+
+
+def find_changes(distribution: Distribution, files: Files, *, deep: bool) -> Changes:
+    missing, resized, altered = [], [], []
+    for file in payload(distribution):
+        if not deep and is_expendable(file.name):
+            continue
+        path = distribution.path_of(file.name)
+        size = files.size(path)
+        if size is None:
+            missing.append(file)
+        elif file.size is not None and size != file.size:
+            resized.append(file)
+        elif deep and not is_as_recorded(file, path, files):
+            altered.append(file)
+    return Changes(tuple(missing), tuple(resized), tuple(altered))
+
+
+def payload(distribution: Distribution) -> Iterable[RecordedFile]:
+    """The recorded files that come from the wheel unchanged: no metadata, scripts or bytecode."""
+    for file in distribution.record:
+        top = file.name.partition("/")[0]
+        if top == "..":
+            if is_code(file.name) and not file.name.endswith(".py"):
+                yield file
+        elif not top.endswith((".dist-info", ".egg-info")) and not file.name.endswith(".pyc"):
+            yield file
+
+
+def is_as_recorded(file: RecordedFile, path: str, files: Files) -> bool:
+    size = files.size(path)
+    if size is None or file.size not in (None, size):
+        return False
+    algorithm, _, expected = file.digest.partition("=")
+    if algorithm not in ("sha256", "sha384", "sha512"):
+        return True
+    digest = hash_file(files.locate(path), algorithm)
+    # Some build tools write hexadecimal, against the specification.
+    return expected.rstrip("=") in (
+        base64.urlsafe_b64encode(digest).decode().rstrip("="),
+        digest.hex(),
+    )
+
+
+def hash_file(path: str, algorithm: str = "sha256") -> bytes:
+    digest = hashlib.new(algorithm)
+    try:
+        with open(path, "rb") as file:
+            while chunk := file.read(_CHUNK):
+                digest.update(chunk)
+    except OSError:
+        return b""
+    return digest.digest()

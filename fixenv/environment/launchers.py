@@ -1,0 +1,53 @@
+"""Finds `pip` commands and Jupyter kernels that belong to another environment."""
+
+import glob
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+
+from fixenv.model.environment import Launcher
+from fixenv.model.files import Files
+from fixenv.model.interpreter import Interpreter
+
+# Installers write the second form when the path is long or has spaces.
+_SHEBANG = re.compile(r"""#!(?:/bin/sh\n'''exec' ["']?)?(/[^\n"']*?/python[\d.]*)(?=["'\s])""")
+
+
+def find_strange_launchers(
+    interpreter: Interpreter, variables: Mapping[str, str]
+) -> tuple[Launcher, ...]:
+    own = os.path.realpath(interpreter.prefix)
+    launchers = (*_pip_commands(interpreter, variables), *_kernels(interpreter))
+    return tuple(launcher for launcher in launchers if launcher.prefix != own)
+
+
+def _pip_commands(interpreter: Interpreter, variables: Mapping[str, str]) -> Iterator[Launcher]:
+    own = os.path.realpath(interpreter.prefix)
+    active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
+    python = shutil.which("python", path=variables.get("PATH"))
+    is_active = bool(active and os.path.realpath(active) == own) or bool(
+        python and _prefix_of(python) == own
+    )
+    inside = os.path.join(interpreter.scheme["scripts"], "pip")
+    for path in dict.fromkeys((inside, shutil.which("pip", path=variables.get("PATH")) or inside)):
+        if shebang := _SHEBANG.match(os.fsdecode(Files().read(path)[:4096])):
+            in_use = is_active or path == inside
+            yield Launcher("pip", path, shebang[1], _prefix_of(shebang[1]), in_use)
+
+
+def _kernels(interpreter: Interpreter) -> Iterator[Launcher]:
+    # Only the default kernel is taken for this environment's. Named ones lead elsewhere on purpose.
+    folder = os.path.join(glob.escape(interpreter.prefix), "share", "jupyter", "kernels")
+    for path in glob.glob(os.path.join(folder, "python[0-9]", "kernel.json")):
+        try:
+            python = str(json.loads(Files().read(path))["argv"][0])
+        except (ValueError, LookupError, TypeError):
+            continue
+        if os.path.isabs(python):
+            yield Launcher("kernel", path, python, _prefix_of(python), is_in_use=True)
+
+
+def _prefix_of(python: str) -> str:
+    return os.path.dirname(os.path.realpath(os.path.dirname(python)))

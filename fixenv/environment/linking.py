@@ -1,0 +1,161 @@
+"""Loads every distribution's native files in the loader model, as its import would."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fixenv.binaries.loader import Loader, Neighbours, Process
+from fixenv.catalog.recipes import matches
+from fixenv.environment.anchor import AnchorBuild
+from fixenv.environment.requirements import reachable
+from fixenv.model.distribution import CodeFile, Distribution, is_expendable
+from fixenv.model.environment import Environment, Launch
+from fixenv.model.hooks import Preload
+from fixenv.model.loading import Load
+
+
+@dataclass(frozen=True)
+class NativeLoad:
+    distribution: Distribution
+    file: CodeFile
+    launch: Launch
+    load: Load
+
+
+class Linkage:
+    def __init__(
+        self,
+        environment: Environment,
+        loader: Loader,
+        anchor: AnchorBuild | None,
+        dependencies: Mapping[str, Sequence[str]],
+    ) -> None:
+        self._environment = environment
+        self._loader = loader
+        self._anchor = anchor
+        self._dependencies = dependencies
+        self._started: dict[tuple[Launch, bool, tuple[Preload, ...]], Process] = {}
+
+    @cached_property
+    def loads(self) -> tuple[NativeLoad, ...]:
+        return tuple(
+            load
+            for launch in self._environment.variables
+            for distribution in self._environment.active.values()
+            for load in self.loads_of(distribution, launch)
+        )
+
+    def loads_of(
+        self, distribution: Distribution, launch: Launch, extra: tuple[Preload, ...] = ()
+    ) -> Iterator[NativeLoad]:
+        """Load each of its files that no other pulls in. `extra` adds to the installed hook."""
+        natives = self.natives_of(distribution)
+        if not natives:
+            return
+        needed = {name for file in natives for name in self._loader.needed_by(file.path)}
+        is_carrier = distribution.is_library_only
+        start = self._start(distribution, launch, extra)
+        neighbours = self._neighbours(distribution)
+        for file in natives:
+            is_pulled_in = os.path.basename(file.name) in needed
+            if is_pulled_in and not self._loader.is_extension(file.path):
+                continue
+            if is_carrier and start.has_loaded(file.path):
+                continue
+            load = start.load(file.path, neighbours=neighbours)[1]
+            yield NativeLoad(distribution, file, launch, load)
+
+    def natives_of(self, distribution: Distribution) -> list[CodeFile]:
+        """Its native files that are there, and that this interpreter would consider."""
+        suffixes = self._environment.interpreter.extension_suffixes
+        return [
+            file
+            for file in distribution.natives
+            if self._loader.is_for_this_platform(file.name)
+            and (".cpython-" not in file.name or file.name.endswith(suffixes[0]))
+            and not is_expendable(file.name)
+            and self._environment.files.exists(file.path)
+        ]
+
+    def extends_anchor(self, distribution: Distribution) -> bool:
+        """Whether its native files are linked against the anchor's."""
+        return self._anchor is not None and any(
+            matches(soname, self._anchor.recipe.libraries)
+            for file in self.natives_of(distribution)
+            for soname in self._loader.needed_by(file.path)
+        )
+
+    def copies_of(self, soname: str) -> list[tuple[Distribution, str]]:
+        """The installed files with this name, and their owners."""
+        return self._by_filename.get(soname, [])
+
+    def _start(
+        self, distribution: Distribution, launch: Launch, extra: tuple[Preload, ...]
+    ) -> Process:
+        """The process at the moment when a distribution's own files load."""
+        anchor = self._anchor
+        uses_anchor = anchor is not None and (
+            anchor.name in (distribution.name, *self._dependencies.get(distribution.name, ()))
+            or self.extends_anchor(distribution)
+            or (distribution.is_library_only and distribution.name in self._closure(anchor.name))
+        )
+        imported = set(distribution.top_level)
+        if anchor and uses_anchor:
+            imported |= anchor.distribution.top_level
+        hooks = (*self._environment.preloads, *extra)
+        preloads = tuple(one for one in hooks if imported.intersection(one.modules))
+        key = (launch, uses_anchor, preloads)
+        if key not in self._started:
+            process = self._loader.start(self._environment.variables[launch])
+            process = apply_preloads(process, preloads)
+            self._started[key] = self._import_anchor(process) if uses_anchor else process
+        return self._started[key]
+
+    def _import_anchor(self, process: Process) -> Process:
+        assert self._anchor is not None
+        recipe, distribution = self._anchor.recipe, self._anchor.distribution
+        neighbours = self._neighbours(distribution)
+        for patterns, shared in ((recipe.loads_globally, True), (recipe.loads, False)):
+            for file in self.natives_of(distribution):
+                if matches(file.name, patterns):
+                    process = process.load(file.path, shared=shared, neighbours=neighbours)[0]
+        return process
+
+    def _neighbours(self, distribution: Distribution) -> Neighbours:
+        def named(soname: str) -> list[str]:
+            # A package that carries only libraries loads none of them: someone must know of it.
+            order = {name: rank for rank, name in enumerate(self._closure(distribution.name))}
+            copies = [
+                (order.get(owner.name, len(order)), path)
+                for owner, path in self.copies_of(soname)
+                if owner.name in order or not owner.is_library_only
+            ]
+            return [path for _, path in sorted(copies)]
+
+        def everything() -> list[str]:
+            names = self._closure(distribution.name)
+            owners = filter(None, map(self._environment.active.get, names))
+            return [file.path for owner in owners for file in self.natives_of(owner)]
+
+        return Neighbours(named, everything)
+
+    def _closure(self, name: str) -> list[str]:
+        return reachable([name], self._dependencies)
+
+    @cached_property
+    def _by_filename(self) -> dict[str, list[tuple[Distribution, str]]]:
+        index: dict[str, list[tuple[Distribution, str]]] = {}
+        for distribution in self._environment.active.values():
+            for file in self.natives_of(distribution):
+                index.setdefault(os.path.basename(file.name), []).append((distribution, file.path))
+        return index
+
+
+def apply_preloads(process: Process, preloads: Sequence[Preload]) -> Process:
+    for preload in preloads:
+        for library in preload.libraries:
+            after, load = process.load(library, shared=preload.shared)
+            # The hook gives up quietly on a library that does not load.
+            process = process if load.problems else after
+    return process

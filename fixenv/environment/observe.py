@@ -1,0 +1,48 @@
+"""Reads a target into an Environment, importing none of its packages."""
+
+import os
+from collections.abc import Mapping
+
+from fixenv.binaries.platforms import loader_for
+from fixenv.environment.distributions import find_distributions, find_leftovers
+from fixenv.environment.hooks import read_preloads
+from fixenv.environment.interpreter import inspect_interpreter
+from fixenv.environment.launchers import find_strange_launchers
+from fixenv.model.environment import Environment, Launch
+from fixenv.model.files import Files
+
+_ACTIVATION = ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
+
+
+def observe(executable: str, variables: Mapping[str, str]) -> Environment:
+    caller = _for_children(variables)
+    interpreter = inspect_interpreter(executable, caller)
+    files = Files()
+    launches: dict[Launch, Mapping[str, str]] = {"caller": caller}
+    bare = loader_for(interpreter, files).without_loader_paths(caller)
+    if bare != caller:
+        launches["bare"] = {name: text for name, text in bare.items() if name not in _ACTIVATION}
+    return Environment(
+        interpreter=interpreter,
+        distributions=find_distributions(interpreter),
+        leftovers=find_leftovers(interpreter),
+        preloads=read_preloads(interpreter),
+        launchers=find_strange_launchers(interpreter, caller),
+        variables=launches,
+        working_folder=os.path.realpath(os.curdir),
+        files=files,
+    )
+
+
+def _for_children(variables: Mapping[str, str]) -> dict[str, str]:
+    """The caller's variables, meaning the same in a child that has another working folder."""
+    adapted = {name: text for name, text in variables.items() if name != "PYTHONINSPECT"}
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        entries = adapted.pop(name, "").split(os.pathsep)
+        if name == "PYTHONPATH":
+            # Code in the working folder is reported where it shadows a package, and never run.
+            entries = [one for one in entries if os.path.realpath(one) != os.path.realpath(".")]
+        if any(entries):
+            absolute = (one if one.startswith("$") else os.path.abspath(one) for one in entries)
+            adapted[name] = os.pathsep.join(absolute)
+    return adapted

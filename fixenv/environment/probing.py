@@ -1,0 +1,90 @@
+"""Runs probes in the target's interpreter."""
+
+import ast
+import os
+import re
+import signal
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fixenv.environment.children import Finished, child_program, in_parallel, run_child
+from fixenv.model.environment import Environment
+from fixenv.model.files import Files
+from fixenv.model.probes import Probe, ProbeResult
+
+_MOST_OUTPUT = 20_000
+_CRASH_FRAME = re.compile(r'^  File "(.+)", line \d+ in ', re.MULTILINE)
+
+
+def run_probes(
+    environment: Environment, probes: Iterable[Probe], time_limit: float
+) -> list[ProbeResult]:
+    return in_parallel(lambda probe: _run(environment, probe, time_limit), probes)
+
+
+def _run(environment: Environment, probe: Probe, time_limit: float) -> ProbeResult:
+    with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
+        events = Path(folder, "events")
+        request = ascii((probe.modules, probe.job, probe.files))
+        program = child_program("probe.py")
+        command = [environment.interpreter.executable, "-B", program, str(events), request]
+        finished = run_child(command, environment.variables[probe.launch], time_limit)
+        lines = Files().read(str(events)).decode(errors="replace").split("\n")[:-1]
+    return _interpret(probe, [ast.literal_eval(line) for line in lines], finished, time_limit)
+
+
+def _interpret(
+    probe: Probe, events: list[tuple[Any, ...]], finished: Finished, time_limit: float
+) -> ProbeResult:
+    printed = (finished.output + finished.errors)[-_MOST_OUTPUT:]
+    latest = {event[0]: event[1:] for event in events}
+    verdict = events.index(("passed",)) if "passed" in latest else len(events)
+
+    def refused(part: list[tuple[Any, ...]]) -> list[tuple[str, str]]:
+        return [(_real(event[1]), event[2]) for event in part if event[0] == "refused"]
+
+    # The file that was loading when the process died is as good as refused.
+    fatal = [_real(path) for path in latest.get("loading", ()) if path]
+    result = ProbeResult(
+        probe,
+        "passed",
+        output=printed,
+        failed_loads=tuple(refused(events[:verdict])),
+        refused_files=frozenset((*(path for path, _ in refused(events[verdict:])), *fatal)),
+        loaded=frozenset(*latest.get("loaded", ())),
+    )
+    if "passed" in latest:
+        return result
+    if "raised" in latest:
+        error, traceback, missing, frames = latest["raised"]
+        return replace(
+            result,
+            outcome="raised",
+            error=error,
+            output=printed + traceback,
+            missing_module=missing,
+            frames=tuple(frames),
+        )
+    error = _ending(finished.status, time_limit)
+    return replace(
+        result,
+        outcome="hung" if finished.status is None else "crashed",
+        error=error,
+        frames=tuple(reversed(_CRASH_FRAME.findall(finished.errors))),
+        failed_loads=(*result.failed_loads, *((path, error) for path in fatal)),
+    )
+
+
+def _real(path: str) -> str:
+    return Files().canonical(path) if os.sep in path else path
+
+
+def _ending(status: int | None, time_limit: float) -> str:
+    if status is None:
+        return f"it did not finish within {time_limit:g} s"
+    if status < 0:
+        return f"Python was killed by a signal: {signal.strsignal(-status) or -status}"
+    return f"it ended the process, with status {status}"

@@ -1,0 +1,56 @@
+"""Finds the code of distributions that have no list of it: editable installs and bare eggs."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from fixenv.environment.metadata import lines_of
+from fixenv.model.distribution import CodeFile, Distribution, is_code
+from fixenv.model.files import Files
+
+_FINDER_MAPPING = re.compile(rb"^MAPPING\b[^=\n]*= *(\{.*\})", re.MULTILINE)
+
+
+def code_of_packages(folder: str, top_level: Sequence[str]) -> tuple[CodeFile, ...]:
+    return tuple(file for name in top_level for file in _code_at(name, os.path.join(folder, name)))
+
+
+def code_of_editable(distribution: Distribution, top_level: Sequence[str]) -> tuple[CodeFile, ...]:
+    """Follow its .pth file, or the table in the import hook that setuptools writes."""
+    code: list[CodeFile] = []
+    for file in distribution.record:
+        path = distribution.path_of(file.name)
+        if file.name.endswith(".pth"):
+            for line in lines_of(Files().read(path)):
+                if not line.startswith(("import ", "import\t")):
+                    code += code_of_packages(distribution.path_of(line), top_level)
+        elif file.name.startswith("__editable__") and file.name.endswith(".py"):
+            for module, place in _mapping_in(Files().read(path)).items():
+                code += _code_at(module.replace(".", "/"), place)
+    return tuple(code)
+
+
+def _mapping_in(finder: bytes) -> dict[str, str]:
+    match = _FINDER_MAPPING.search(finder)
+    try:
+        mapping = ast.literal_eval(match[1].decode()) if match else {}
+        return {str(module): str(place) for module, place in mapping.items()}
+    except (ValueError, SyntaxError, AttributeError, TypeError):
+        return {}
+
+
+def _code_at(name: str, place: str) -> Iterator[CodeFile]:
+    """The package at `place`, or the module files that start with it."""
+    parent, stem = os.path.split(place)
+    if os.path.isdir(place):
+        root = os.path.realpath(place)
+        for folder, folders, files in os.walk(root):
+            folders[:] = [one for one in folders if one != "__pycache__" and one[0] != "."]
+            for path in (os.path.join(folder, file) for file in files if is_code(file)):
+                yield CodeFile(name + path[len(root) :].replace(os.sep, "/"), path)
+    elif os.access(parent, os.R_OK) and os.path.isdir(parent):
+        for file in os.listdir(parent):
+            if file.startswith(stem + ".") and is_code(file):
+                path = os.path.join(os.path.realpath(parent), file)
+                yield CodeFile(name + file[len(stem) :], path)

@@ -1,0 +1,108 @@
+"""All that can be learnt of an environment without running its packages, each part on demand."""
+
+import functools
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from packaging.version import Version
+
+from fixenv.binaries.formats import markers_in
+from fixenv.binaries.platforms import loader_for
+from fixenv.catalog.recipes import AbiBreak, Catalog, matches
+from fixenv.environment.anchor import find_anchor
+from fixenv.environment.imports import Reach, entry_modules, trace_imports
+from fixenv.environment.integrity import Changes, find_changes
+from fixenv.environment.libraries import index_libraries
+from fixenv.environment.linking import Linkage
+from fixenv.environment.requirements import Need, find_needs, reachable
+from fixenv.model.distribution import Distribution
+from fixenv.model.environment import Environment
+
+_GPU_NAME = re.compile(r"[-+](gpu|cuda|rocm)|[-+\d]cu\d\d")
+
+
+class Survey:
+    def __init__(self, environment: Environment, catalog: Catalog, *, deep: bool = False) -> None:
+        self.environment = environment
+        self.catalog = catalog
+        self.loader = loader_for(environment.interpreter, environment.files)
+        self.anchor = find_anchor(environment, catalog)
+        self.is_deep = deep
+        self.changes = functools.cache(self._changes)
+        self.reach = functools.cache(self._reach)
+
+    @cached_property
+    def needs(self) -> tuple[Need, ...]:
+        return find_needs(self.environment, self.catalog)
+
+    @cached_property
+    def dependencies(self) -> dict[str, list[str]]:
+        return _edges((need.of.name, need.name) for need in self.needs)
+
+    @cached_property
+    def dependents(self) -> dict[str, list[str]]:
+        return _edges((need.name, need.of.name) for need in self.needs)
+
+    @cached_property
+    def linkage(self) -> Linkage:
+        return Linkage(self.environment, self.loader, self.anchor, self.dependencies)
+
+    def unmet_below(self, name: str) -> list[Need]:
+        """The unmet requirements of a distribution and of all that it requires, nearest first."""
+        order = {one: rank for rank, one in enumerate(reachable([name], self.dependencies))}
+        unmet = [need for need in self.needs if need.of.name in order and not need.is_met]
+        return sorted(unmet, key=lambda need: order[need.of.name])
+
+    def copies_on_machine(self, soname: str) -> list[str]:
+        return self._libraries.get(soname, [])
+
+    def modules_of(self, distribution: Distribution) -> tuple[str, ...]:
+        return self.catalog.recipe(distribution.name).modules or entry_modules(distribution)
+
+    def sonames_needed_by(self, distribution: Distribution) -> set[str]:
+        natives = self.linkage.natives_of(distribution)
+        return {soname for file in natives for soname in self.loader.needed_by(file.path)}
+
+    def is_gpu_build(self, distribution: Distribution) -> bool:
+        if self.anchor and distribution is self.anchor.distribution:
+            return self.anchor.backend != "cpu"
+        return bool(_GPU_NAME.search(f"{distribution.name}-{distribution.version}")) or any(
+            any(matches(soname, anchor.gpu_libraries) for anchor in self.catalog.anchor)
+            or any(library.cuda for library in self.catalog.libraries_named(soname))
+            for soname in self.sonames_needed_by(distribution)
+        )
+
+    def is_past(self, abi: AbiBreak) -> bool:
+        """Whether the installed release is one from after the break."""
+        base = self.environment.active.get(abi.name)
+        return bool(base and base.release and base.release >= Version(f"{abi.since}.dev0"))
+
+    def built_for_old_abi(self, distribution: Distribution, abi: AbiBreak) -> str:
+        """A file that looks for a C API where only old releases keep it, if there is one."""
+        uses, old, new = (text.encode() for text in (abi.uses, abi.old_marker, abi.new_marker))
+        for file in self.linkage.natives_of(distribution):
+            # A C API is handed over in a capsule, so no other file needs to be read.
+            if b"PyCapsule_GetPointer" in self.loader.imports_of(file.path):
+                path = self.environment.files.locate(file.path)
+                found = markers_in(path, (uses, old, new), enough=new)
+                if new in found or {uses, old} <= found:
+                    return "" if new in found else file.path
+        return ""
+
+    def _changes(self, distribution: Distribution) -> Changes:
+        return find_changes(distribution, self.environment.files, deep=self.is_deep)
+
+    def _reach(self, distribution: Distribution) -> Reach:
+        return trace_imports(distribution, self.modules_of(distribution), self.environment.files)
+
+    @cached_property
+    def _libraries(self) -> dict[str, list[str]]:
+        return index_libraries(self.environment, self.catalog, self.loader)
+
+
+def _edges(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    edges: dict[str, list[str]] = {}
+    for start, end in dict.fromkeys(pairs):
+        edges.setdefault(start, []).append(end)
+    return edges

@@ -1,0 +1,97 @@
+"""Decides which environment to look at."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fixenv.model.errors import FixenvError
+
+_PYTHONS = ("python", "python3")
+
+
+@dataclass(frozen=True)
+class Target:
+    executable: str
+    is_named: bool
+    """Whether the user named it, rather than leaving it to the default."""
+
+
+def find_target(python: str | None, prefix: str | None, variables: Mapping[str, str]) -> Target:
+    if python is not None:
+        return Target(_named_python(python, variables), is_named=True)
+    if prefix is not None:
+        return Target(_python_in(os.path.expanduser(prefix)), is_named=True)
+    return Target(_default_python(variables), is_named=False)
+
+
+def is_conda_base(prefix: str) -> bool:
+    return os.path.isdir(os.path.join(prefix, "conda-meta")) and any(
+        os.path.isdir(os.path.join(prefix, folder)) for folder in ("condabin", "envs")
+    )
+
+
+def _named_python(name: str, variables: Mapping[str, str]) -> str:
+    path = os.path.expanduser(name)
+    if os.path.isdir(path) and os.sep in path:
+        return _python_in(path)
+    if found := shutil.which(path, path=variables.get("PATH")):
+        return os.path.abspath(found)
+    if os.path.islink(path) and not os.path.exists(path):
+        raise _dangling(path)
+    problem = "is not a program" if os.path.exists(path) else "does not exist"
+    raise FixenvError(f"{name} {problem}", "Give --python the path of a Python interpreter.")
+
+
+def _python_in(prefix: str) -> str:
+    paths = [os.path.join(prefix, folder, name) for folder in ("bin", "") for name in _PYTHONS]
+    for path in paths:
+        if os.path.isfile(path):
+            return os.path.abspath(path)
+    for path in filter(os.path.islink, paths):
+        raise _dangling(path)
+    problem = "has no bin/python" if os.path.isdir(prefix) else "is not a folder"
+    raise FixenvError(
+        f"{prefix} {problem}", "Name an environment with --prefix, or an interpreter with --python."
+    )
+
+
+def _dangling(path: str) -> FixenvError:
+    return FixenvError(
+        f"{path} links to {os.path.realpath(path)}, which is gone",
+        "Reinstall that Python, or create the environment again.",
+    )
+
+
+def _default_python(variables: Mapping[str, str]) -> str:
+    folders = [f for f in variables.get("PATH", "").split(os.pathsep) if f and not _is_tool(f)]
+
+    def place_on_path(prefix: str) -> int:
+        scripts = os.path.join(prefix, "bin")
+        return folders.index(scripts) if scripts in folders else len(folders)
+
+    # Where a venv and a conda environment are both active, the later activation is first on PATH.
+    prefixes = filter(None, (variables.get("VIRTUAL_ENV"), variables.get("CONDA_PREFIX")))
+    active = min(prefixes, key=lambda one: (is_conda_base(one), place_on_path(one)), default=None)
+    if active and not is_conda_base(active):
+        return _python_in(active)
+    if os.path.isdir(".venv"):
+        return _python_in(".venv")
+    if active:
+        return _python_in(active)
+    for name in _PYTHONS:
+        if found := shutil.which(name, path=os.pathsep.join(folders)):
+            return os.path.abspath(found)
+    raise FixenvError(
+        "no environment is active, and there is no .venv here and no python on PATH",
+        "Name the environment with --python or --prefix.",
+    )
+
+
+def _is_tool(scripts: str) -> bool:
+    """Whether this is a tool's private environment, which `uvx` puts first on PATH."""
+    prefix = os.path.dirname(os.path.realpath(scripts))
+    receipts = ("uv-receipt.toml", "pipx_metadata.json", "fixenv-private")
+    return os.path.basename(os.path.dirname(prefix)).startswith("archive-v") or any(
+        os.path.exists(os.path.join(prefix, receipt)) for receipt in receipts
+    )

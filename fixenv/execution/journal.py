@@ -1,0 +1,124 @@
+"""The record of each repair, written before the changes that it describes.
+
+<prefix>/.fixenv/repairs/<number>/ holds journal.json, the old files and the staged new ones.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from pathlib import Path, PurePath
+from typing import Literal, get_args
+
+from fixenv.model.errors import FixenvError
+
+JOURNAL_FORMAT = 1
+State = Literal["running", "applied", "undoing", "undone", "rolled-back", "cleaned"]
+
+
+@dataclass(frozen=True)
+class Move:
+    """One rename between the target and the repair's folder. Whether it happened shows on disk."""
+
+    kind: Literal["stash", "place"]
+    path: str
+    """Relative to the prefix."""
+    slot: str
+    """Relative to the repair's folder."""
+    files: Mapping[str, list[int]] = field(default_factory=dict)
+    """For "place": the size and modification time of each file, relative to the prefix."""
+
+
+@dataclass(frozen=True)
+class Journal:
+    prefix: Path
+    number: int
+    started: str
+    state: State
+    steps: tuple[str, ...] = ()
+    moves: tuple[Move, ...] = ()
+
+    @property
+    def folder(self) -> Path:
+        return store_of(self.prefix) / "repairs" / str(self.number)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.state in ("running", "undoing")
+
+
+def store_of(prefix: Path) -> Path:
+    return prefix / ".fixenv"
+
+
+def begin(prefix: Path) -> Journal:
+    number = max((int(path.name) for path in _folders(prefix)), default=0) + 1
+    started = datetime.now().astimezone().isoformat(timespec="seconds")
+    journal = Journal(prefix, number, started, "running")
+    journal.folder.mkdir(parents=True)
+    return save(journal)
+
+
+def advance(journal: Journal, state: State) -> Journal:
+    return save(replace(journal, state=state))
+
+
+def save(journal: Journal) -> Journal:
+    """Replace the file in one step, and wait until it is on the disk."""
+    content = {
+        "format": JOURNAL_FORMAT,
+        "started": journal.started,
+        "state": journal.state,
+        "steps": journal.steps,
+        "moves": [asdict(move) for move in journal.moves],
+    }
+    draft = journal.folder / "journal.new"
+    with draft.open("w", encoding="ascii") as file:
+        json.dump(content, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(journal.folder / "journal.json")
+    folder = os.open(journal.folder, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+    return journal
+
+
+def read_journals(prefix: Path) -> list[Journal]:
+    """Every repair of a target, oldest first."""
+    folders = (folder for folder in _folders(prefix) if (folder / "journal.json").exists())
+    return sorted((_read(prefix, folder) for folder in folders), key=lambda one: one.number)
+
+
+def _folders(prefix: Path) -> list[Path]:
+    return [path for path in (store_of(prefix) / "repairs").glob("*") if path.name.isdecimal()]
+
+
+def _read(prefix: Path, folder: Path) -> Journal:
+    path = folder / "journal.json"
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > JOURNAL_FORMAT:
+            raise FixenvError(f"a newer fixenv wrote {path}", "Upgrade fixenv.")
+        moves = tuple(Move(**move) for move in content["moves"])
+        for name in (name for move in moves for name in (move.path, move.slot)):
+            if (
+                not PurePath(name).parts
+                or PurePath(name).is_absolute()
+                or ".." in PurePath(name).parts
+            ):
+                raise ValueError(f"the path {name!r} leads out of the environment")
+        if content["state"] not in get_args(State):
+            raise ValueError("its state is unknown")
+        steps = tuple(map(str, content["steps"]))
+        return Journal(
+            prefix, int(folder.name), str(content["started"]), content["state"], steps, moves
+        )
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise FixenvError(
+            f"cannot read the journal {path}: {error}",
+            f"The old files are still in {folder}. Move that folder elsewhere to carry on.",
+        ) from error

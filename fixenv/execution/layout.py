@@ -1,0 +1,90 @@
+"""Turns "remove these files" and "put in this tree" into as few renames as will do."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fixenv.execution.journal import Journal, Move
+from fixenv.model.errors import StepFailedError
+from fixenv.model.files import is_inside
+from fixenv.model.interpreter import Interpreter
+
+_BYTECODE = "__pycache__"
+
+
+def removal_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[str]) -> list[Move]:
+    doomed = {path for path in paths if os.path.lexists(path)}
+    # An emptied folder would import as a namespace package, so it goes too, bytecode and all.
+    folders = {folder for path in paths for folder in _folders_above(path, interpreter.sites)}
+    for folder in sorted(folders, key=len, reverse=True):
+        if os.path.isdir(folder) and not os.path.islink(folder):
+            entries = (
+                os.path.join(folder, name) for name in os.listdir(folder) if name != _BYTECODE
+            )
+            if all(entry in doomed for entry in entries):
+                doomed.add(folder)
+    tops = [path for path in doomed if doomed.isdisjoint(map(str, Path(path).parents))]
+    first = len(journal.moves)
+    return [
+        Move("stash", _relative(interpreter, path), f"old/{number}")
+        for number, path in enumerate(sorted(tops), first)
+    ]
+
+
+def placing_moves(journal: Journal, interpreter: Interpreter, root: Path) -> list[Move]:
+    """`root` mirrors the file system. Whatever is in the way is stashed first, owned or not."""
+    moves: list[Move] = []
+    for staged in _newcomers(root, root):
+        path = os.sep + str(staged.relative_to(root))
+        name = _relative(interpreter, path)
+        if os.path.lexists(path):
+            moves.append(Move("stash", name, f"old/{len(journal.moves) + len(moves)}"))
+        files = {
+            os.path.normpath(os.path.join(name, inner)): stamp for inner, stamp in stamps(staged)
+        }
+        moves.append(Move("place", name, str(staged.relative_to(journal.folder)), files))
+    return moves
+
+
+def stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
+    """The size and time of each file at or under `top`, bytecode aside."""
+    is_folder = top.is_dir() and not top.is_symlink()
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
+    for path in paths if is_folder else filter(os.path.lexists, [str(top)]):
+        if f"{os.sep}{_BYTECODE}{os.sep}" not in path:
+            status = os.lstat(path)
+            # Whole seconds: image layers and some file systems keep no more.
+            yield os.path.relpath(path, top), [status.st_size, int(status.st_mtime)]
+
+
+def _newcomers(folder: Path, root: Path) -> Iterator[Path]:
+    for staged in sorted(folder.iterdir()):
+        if staged.is_dir() and os.path.isdir(os.sep + str(staged.relative_to(root))):
+            yield from _newcomers(staged, root)
+        else:
+            yield staged
+
+
+def _folders_above(path: str, sites: Iterable[str]) -> Iterator[str]:
+    for site in sites:
+        folder = os.path.dirname(path)
+        while folder != site and is_inside(folder, site):
+            yield folder
+            folder = os.path.dirname(folder)
+
+
+def _relative(interpreter: Interpreter, path: str) -> str:
+    """A path as the journal spells it. One that leads out of the target is refused."""
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    # site-packages may be a link to another disk.
+    for folder in (
+        interpreter.prefix,
+        interpreter.scheme["purelib"],
+        interpreter.scheme["platlib"],
+    ):
+        root = os.path.realpath(folder)
+        if is_inside(real, root) and is_inside(folder, interpreter.prefix):
+            name = os.path.relpath(folder + real[len(root) :], interpreter.prefix)
+            if name != os.curdir and name.split(os.sep)[0] != ".fixenv":
+                return name
+    raise StepFailedError(f"the plan would change {real}, which is outside the environment")

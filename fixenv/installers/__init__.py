@@ -1,0 +1,1 @@
+"""Installers as subprocesses: find, download, install."""

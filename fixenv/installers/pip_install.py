@@ -1,0 +1,74 @@
+"""Has pip install a wheel for the target, into a staging folder and not the target itself."""
+
+import glob
+import importlib.metadata
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from fixenv.environment.children import child_program, run_child
+from fixenv.environment.integrity import find_changes
+from fixenv.installers.pip_process import complaint_in, sealed_variables
+from fixenv.model.environment import Environment
+from fixenv.model.errors import StepFailedError
+from fixenv.model.plan import InstallStep
+from fixenv.model.text import last_line
+
+_INSTALL_TIME_LIMIT = 3600
+_LIST_TIME_LIMIT = 300
+# The first pip that knows the manylinux_2_N tags.
+_OLDEST_PIP = Version("20.3")
+
+
+def find_pip(environment: Environment, download: Callable[[], str]) -> str:
+    """A pip that the target's Python can run, as the path to run. `download` gives a pip wheel."""
+    interpreter = environment.interpreter
+    supported = SpecifierSet(importlib.metadata.metadata("pip")["Requires-Python"] or "")
+    spec = importlib.util.find_spec("pip")
+    if spec and spec.origin and interpreter.version_text in supported:
+        return os.path.join(os.path.dirname(spec.origin), "__pip-runner__.py")
+    pattern = os.path.join(glob.escape(interpreter.stdlib), "ensurepip", "_bundled", "pip-*.whl")
+    choices = [
+        (parse_wheel_filename(os.path.basename(wheel))[1], os.path.join(wheel, "pip"))
+        for wheel in glob.glob(pattern)
+    ]
+    own = environment.active.get("pip")
+    if own and own.release and not find_changes(own, environment.files, deep=False).missing:
+        choices.append((own.release, own.path_of("pip")))
+    # The bundled one comes first, as nothing in the environment can have damaged it.
+    usable = (path for version, path in choices if version >= _OLDEST_PIP)
+    return next(usable, None) or os.path.join(download(), "pip")
+
+
+def stage_wheel(environment: Environment, pip: str, step: InstallStep, root: str) -> None:
+    """Install under `root` the files that belong at the same paths under "/"."""
+    command = [
+        *(environment.interpreter.executable, "-I", "-B", pip, "install"),
+        *(f"{step.name}=={step.version}", "--no-index", "--no-deps"),
+        *("--find-links", os.path.dirname(step.wheel), "--root", root),
+        *("--ignore-installed", "--no-user", "--no-cache-dir", "--no-warn-script-location"),
+    ]
+    variables = sealed_variables(environment.variables["caller"])
+    finished = run_child(command, variables, _INSTALL_TIME_LIMIT)
+    if finished.status != 0:
+        raise StepFailedError(
+            f"pip could not install {step.filename}: {complaint_in(finished.errors)}"
+        )
+
+
+def pip_view(environment: Environment) -> dict[str, str]:
+    """The version of each distribution that pip sees in the target, by pip-api."""
+    variables = sealed_variables(environment.variables["caller"])
+    variables.pop("PIPAPI_PYTHON_LOCATION", None)
+    command = [sys.executable, child_program("pip_view.py"), *environment.interpreter.sites]
+    finished = run_child(command, variables, _LIST_TIME_LIMIT)
+    if finished.status != 0:
+        raise StepFailedError(f"pip cannot list the environment: {last_line(finished.errors)}")
+    seen = json.loads(last_line(finished.output))
+    return {canonicalize_name(name): version for name, version in seen.items()}

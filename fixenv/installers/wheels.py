@@ -1,0 +1,95 @@
+"""Reads a wheel as the distribution and files that installing it would give."""
+
+import functools
+import os
+import posixpath
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fixenv.environment.distributions import describe_dist_info
+from fixenv.environment.integrity import hash_file
+from fixenv.installers.finder import UnusableWheelError
+from fixenv.model.distribution import Distribution, RecordedFile
+from fixenv.model.files import PendingFile
+from fixenv.model.interpreter import Interpreter
+
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: str
+    sha256: str
+    distribution: Distribution
+    files: Mapping[str, PendingFile]
+    """By the path that each would have. They are unpacked only when they are read."""
+
+
+@functools.cache
+def read_wheel(path: str, interpreter: Interpreter) -> Wheel:
+    site = interpreter.sites[-1]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {one.filename: one for one in archive.infolist() if not one.is_dir()}
+            folder = _metadata_folder(members)
+            described = describe_dist_info(
+                os.path.join(site, folder),
+                lambda name: archive.read(m) if (m := members.get(f"{folder}/{name}")) else b"",
+            )
+    except _UNREADABLE as error:
+        raise UnusableWheelError(f"it is not a readable wheel ({error})") from error
+    if described.defect:
+        raise UnusableWheelError(described.defect)
+    digests = {file.name: file.digest for file in described.record}
+    names = {member: _installed_name(member, interpreter, site) for member in members}
+    record = tuple(
+        RecordedFile(name, digests.get(member, ""), members[member].file_size)
+        for member, name in names.items()
+    )
+    distribution = replace(described, record=record, installer="pip", origin="index", origin_url="")
+    scratch = os.path.join(tempfile.mkdtemp(dir=os.path.dirname(os.path.dirname(path))), "")
+    files = {
+        distribution.path_of(name): PendingFile(
+            members[member].file_size, functools.partial(_extract, path, member, scratch)
+        )
+        for member, name in names.items()
+    }
+    return Wheel(path, hash_file(path).hex(), distribution, files)
+
+
+def _metadata_folder(members: Mapping[str, zipfile.ZipInfo]) -> str:
+    folders = {top for name in members if (top := name.partition("/")[0]).endswith(".dist-info")}
+    if len(folders) != 1:
+        raise UnusableWheelError(f"it has {len(folders)} .dist-info folders, not one")
+    return folders.pop()
+
+
+def _installed_name(member: str, interpreter: Interpreter, site: str) -> str:
+    """A member's path relative to site-packages, once installed."""
+    if posixpath.isabs(member) or ".." in member.split("/") or "\\" in member:
+        raise UnusableWheelError(f"it holds {member!r}, a path that leaves the environment")
+    top, _, rest = member.partition("/")
+    if not top.endswith(".data"):
+        return member
+    scheme, _, name = rest.partition("/")
+    if scheme in ("purelib", "platlib"):
+        return name
+    # Headers go to a folder that pip chooses. No rule reads them, so any place will do here.
+    folder = interpreter.scheme.get(scheme) or os.path.join(interpreter.prefix, "include")
+    return os.path.relpath(os.path.join(os.path.realpath(folder), name), site)
+
+
+@functools.cache
+def _extract(path: str, member: str, scratch: str) -> str:
+    try:
+        return _open(path).extract(member, scratch)
+    except _UNREADABLE as error:
+        raise UnusableWheelError(f"its {member} cannot be unpacked ({error})") from error
+
+
+@functools.lru_cache(maxsize=4)
+def _open(path: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(path)

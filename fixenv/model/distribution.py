@@ -1,0 +1,143 @@
+"""One installed, or about to be installed, distribution."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+NATIVE_FILE = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
+_MODULE_FILE = re.compile(r"([^.]+)(?:\.py|(?:\.(?:cpython-|cp\d|abi3|pypy)[^./]*)?\.(?:so|pyd))")
+_EXTRA_FOLDER = re.compile(
+    r"(^|/)(tests?|testing|test_data|testdata|docs?|examples?|samples|benchmarks?|include"
+    r"|__pycache__)/"
+)
+_EXTRA_FILE = re.compile(
+    r"\.(pyc|pyo|pyi|pyx|pxd|pxi|typed|[ch](pp|xx|c|h)?|cuh?|a|lib|cmake|md|rst|txt|map)$"
+    r"|(^|/)(conftest\.py|setup\.py|_?test_[^/]*)$"
+)
+
+Origin = Literal["index", "archive", "source", "editable"]
+
+
+class RecordedFile(NamedTuple):
+    name: str
+    """Relative to the distribution's location, with forward slashes."""
+    digest: str
+    """As RECORD spells it, such as "sha256=...". Empty if unknown."""
+    size: int | None
+
+
+class CodeFile(NamedTuple):
+    name: str
+    """Relative to the folder that it is imported from."""
+    path: str
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    name: str
+    """Normalised, as in "torch-scatter"."""
+    version: str
+    location: str
+    """The folder on sys.path that holds the metadata."""
+    metadata_path: str
+    requires: tuple[str, ...] = ()
+    record: tuple[RecordedFile, ...] = ()
+    unrecorded: tuple[CodeFile, ...] = ()
+    """Code that no file list names: an editable's source tree, or a bare egg-info's packages."""
+    tags: tuple[str, ...] = ()
+    installer: str = ""
+    origin: Origin = "index"
+    origin_url: str = ""
+    defect: str = ""
+    """Why the metadata cannot be read. Empty when it can."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+    def path_of(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.location, name))
+
+    @cached_property
+    def release(self) -> Version | None:
+        return parse_version(self.version)
+
+    @cached_property
+    def code(self) -> tuple[CodeFile, ...]:
+        """Python and native files."""
+        names = (file.name for file in self.record if is_code(file.name))
+        return (*(CodeFile(name, self.path_of(name)) for name in names), *self.unrecorded)
+
+    @cached_property
+    def natives(self) -> tuple[CodeFile, ...]:
+        return tuple(file for file in self.code if not file.name.endswith(".py"))
+
+    @cached_property
+    def modules(self) -> dict[str, tuple[str, ...]]:
+        """The files behind each importable name, whichever interpreter they were built for."""
+        found: dict[str, tuple[str, ...]] = {}
+        for file in self.code:
+            if module := module_name(file.name):
+                found[module] = (*found.get(module, ()), file.path)
+        return found
+
+    @cached_property
+    def top_level(self) -> frozenset[str]:
+        return frozenset(module.partition(".")[0] for module in self.modules)
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        """Every file that belongs to it."""
+        recorded = (self.path_of(file.name) for file in self.record)
+        return frozenset((*recorded, *(file.path for file in self.unrecorded)))
+
+    @cached_property
+    def is_library_only(self) -> bool:
+        """Whether it only carries libraries for others to load, as NVIDIA's wheels do."""
+        scripts = [file for file in self.record if file.name.endswith(".py")]
+        return (
+            bool(self.natives)
+            and not self.unrecorded
+            and not any(file.size != 0 for file in scripts)
+            and all(os.path.basename(file.name).startswith("lib") for file in self.natives)
+        )
+
+
+def is_code(name: str) -> bool:
+    return name.endswith(".py") or (
+        (".so" in name or name[-4:].lower() in (".pyd", ".dll", "ylib"))
+        and NATIVE_FILE.search(name) is not None
+    )
+
+
+def is_expendable(name: str) -> bool:
+    """Whether slimmed images drop this file and still work: tests, docs, headers, bytecode."""
+    return bool(_EXTRA_FILE.search(name) or _EXTRA_FOLDER.search(name))
+
+
+def module_name(name: str) -> str | None:
+    """The dotted name under which a file such as "pkg/_C.abi3.so" is imported, if any."""
+    *packages, base = name.split("/")
+    match = _MODULE_FILE.fullmatch(base)
+    if not match:
+        return None
+    parts = packages if match[1] == "__init__" else [*packages, match[1]]
+    return ".".join(parts) if parts and all(part.isidentifier() for part in parts) else None
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None

@@ -1,0 +1,86 @@
+"""A target as observed, or as it would be after a plan."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from fixenv.model.distribution import Distribution
+from fixenv.model.files import Files
+from fixenv.model.hooks import Preload
+from fixenv.model.interpreter import Interpreter
+
+Launch = Literal["caller", "bare"]
+"""How Python is started: with the caller's variables, or as an IDE, a kernel or cron would."""
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """A folder such as `~orch` that an interrupted pip renamed and never removed."""
+
+    path: str
+    distribution: Distribution | None
+    """What it describes, if it is a metadata folder."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """A `pip` command or Jupyter kernel that the user would take for the target's."""
+
+    kind: Literal["pip", "kernel"]
+    path: str
+    python: str
+    """The interpreter that it really starts."""
+    prefix: str
+    is_in_use: bool
+    """Whether it is inside the target, or first on PATH while the target is active."""
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    interpreter: Interpreter
+    distributions: tuple[Distribution, ...]
+    """In sys.path order, with duplicates and shadowed copies."""
+    leftovers: tuple[Leftover, ...]
+    preloads: tuple[Preload, ...]
+    launchers: tuple[Launcher, ...]
+    variables: Mapping[Launch, Mapping[str, str]]
+    """Holds "bare" only when the caller's variables affect the loader."""
+    working_folder: str
+    files: Files
+
+    @cached_property
+    def active(self) -> dict[str, Distribution]:
+        """The copy of each distribution that an import reaches."""
+        found: dict[str, Distribution] = {}
+        for distribution in sorted(self.distributions, key=lambda one: bool(one.defect)):
+            found.setdefault(distribution.name, distribution)
+        return found
+
+    @property
+    def moved_aside(self) -> tuple[Distribution, ...]:
+        """The distributions that leftovers describe."""
+        return tuple(one.distribution for one in self.leftovers if one.distribution)
+
+    def is_own(self, distribution: Distribution) -> bool:
+        """Whether it is installed in the target, rather than inherited or in the user's site."""
+        return distribution.location in self.interpreter.sites
+
+    def own_copies(self, name: str) -> tuple[Distribution, ...]:
+        return tuple(one for one in self.distributions if one.name == name and self.is_own(one))
+
+    def owner_of(self, path: str) -> Distribution | None:
+        """The distribution that a Python or native file belongs to."""
+        return self._owners.get(path) or self._owners.get(self.files.canonical(path))
+
+    def shown(self, path: str) -> str:
+        """A path as messages give it: relative to site-packages where it is inside."""
+        for site in self.interpreter.sites:
+            if path.startswith(site + os.sep):
+                return path[len(site) + 1 :]
+        return path
+
+    @cached_property
+    def _owners(self) -> dict[str, Distribution]:
+        return {file.path: one for one in reversed(self.distributions) for file in one.code}

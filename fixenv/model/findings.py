@@ -1,0 +1,84 @@
+"""What is wrong, and the ways it could be put right."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fixenv.model.distribution import Distribution
+from fixenv.model.hooks import Preload
+from fixenv.model.loading import Problem
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Reinstall:
+    """Put back the very build that `distribution` recorded."""
+
+    distribution: Distribution
+    or_any_build: bool = False
+    """Whether a build that fits will do when the recorded one is nowhere."""
+
+
+@dataclass(frozen=True)
+class Install:
+    """Get the nearest build of `name` that fits, in place of the installed one if there is one."""
+
+    name: str
+    specifier: str = ""
+    provides: tuple[str, ...] = ()
+    """Libraries that the wheel must carry."""
+
+
+@dataclass(frozen=True)
+class RemoveTwin:
+    name: str
+    loses_capability: bool = False
+
+
+@dataclass(frozen=True)
+class RemoveLeftovers:
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AddPreload:
+    preload: Preload
+
+
+@dataclass(frozen=True)
+class RemovePreload:
+    preload: Preload
+
+
+Action = Reinstall | Install | RemoveTwin | RemoveLeftovers | AddPreload | RemovePreload
+Remedy = tuple[Action, ...]
+"""Actions that cure a finding together. Packages are installed in this order."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    distribution: str
+    summary: str
+    evidence: tuple[str, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    """Alternatives, most conservative first."""
+    advice: str = ""
+    """What to do by hand when no remedy works."""
+    affected: tuple[str, ...] = ()
+    """Other distributions that fail for this reason."""
+    culprits: frozenset[str] = frozenset()
+    """Distributions so broken that their other symptoms need no finding of their own."""
+    problems: frozenset[Problem] = frozenset()
+    """The loader problems that it accounts for."""
+    missing: frozenset[str] = frozenset()
+    """Distributions whose absence or wrong version it accounts for."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.rule, self.distribution
+
+    @property
+    def broken(self) -> frozenset[str]:
+        return frozenset((self.distribution, *self.affected, *self.culprits))

@@ -1,0 +1,20 @@
+"""What the launcher-independent hook does."""
+
+from dataclasses import dataclass
+
+HOOK_FORMAT = 1
+HOOK_MODULE = "_fixenv_hook.py"
+HOOK_STARTER = "fixenv_hook.pth"
+
+
+@dataclass(frozen=True)
+class Preload:
+    """Load `libraries`, in order, just before any of `modules` is first imported."""
+
+    distribution: str
+    libraries: tuple[str, ...]
+    modules: tuple[str, ...]
+    intruder: str = ""
+    """The wrong copy that the loader would find otherwise, if there is one."""
+    shared: bool = False
+    """Whether the libraries' symbols must be visible to every later load (RTLD_GLOBAL)."""

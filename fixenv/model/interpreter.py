@@ -1,0 +1,40 @@
+"""What a target's interpreter says of itself."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["venv", "conda", "conda-base", "system"]
+
+
+@dataclass(frozen=True, eq=False)
+class Interpreter:
+    executable: str
+    prefix: str
+    base_prefix: str
+    version: tuple[int, int, int]
+    kind: Kind
+    markers: Mapping[str, str]
+    abi: str
+    """The wheel ABI tag, such as "cp311"."""
+    platforms: tuple[str, ...]
+    """The wheel platform tags that it accepts, best first."""
+    extension_suffixes: tuple[str, ...]
+    sys_path: tuple[str, ...]
+    scheme: Mapping[str, str]
+    """Where installers write: purelib, platlib, scripts and data."""
+    stdlib: str
+    user_site: str
+    externally_managed: bool
+    made_by_uv: bool
+
+    @property
+    def version_text(self) -> str:
+        return ".".join(str(part) for part in self.version)
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """The folders whose packages belong to the target, and so may be changed."""
+        folders = (self.scheme["purelib"], self.scheme["platlib"])
+        return tuple(dict.fromkeys(os.path.realpath(folder) for folder in folders))

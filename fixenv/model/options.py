@@ -1,0 +1,30 @@
+"""The user's choices for a diagnosis and for a repair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fixenv.model.findings import Finding
+from fixenv.model.plan import Permission
+
+
+@dataclass(frozen=True)
+class DiagnosisOptions:
+    static: bool = False
+    deep: bool = False
+    imports: tuple[str, ...] = ()
+    ignore: frozenset[tuple[str, str]] = frozenset()
+    """Pairs of rule and distribution. An empty distribution stands for all."""
+    time_limit: float = 120.0
+
+    def ignores(self, finding: Finding) -> bool:
+        return finding.key in self.ignore or (finding.rule, "") in self.ignore
+
+
+@dataclass(frozen=True)
+class RepairOptions:
+    include_warnings: bool = False
+    keep: frozenset[str] = frozenset()
+    allow: frozenset[Permission] = frozenset()
+    find_links: tuple[str, ...] = ()
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    offline: bool = False

@@ -1,0 +1,119 @@
+"""A repair as inert data. The same plan is shown, confirmed and executed."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from fixenv.model.distribution import Distribution
+from fixenv.model.findings import Finding
+from fixenv.model.hooks import Preload
+from fixenv.model.probes import Probe
+from fixenv.model.text import listing
+
+Permission = Literal["replace-torch", "remove", "system"]
+
+
+@dataclass(frozen=True)
+class RemoveStep:
+    what: str
+    reason: str
+    paths: tuple[str, ...]
+    distribution: Distribution | None = None
+
+
+@dataclass(frozen=True)
+class InstallStep:
+    name: str
+    version: str
+    reason: str
+    source: str
+    filename: str
+    size: int
+    is_download: bool
+    check: str
+    """What was proved about the wheel. Empty while it is too large to have been fetched."""
+    wheel: str = ""
+    """The checked file. Empty until it is fetched."""
+    sha256: str = ""
+
+
+@dataclass(frozen=True)
+class HookStep:
+    reason: str
+    added: tuple[Preload, ...]
+    dropped: tuple[Preload, ...]
+    preloads: tuple[Preload, ...]
+    """All that the hook does afterwards."""
+
+
+@dataclass(frozen=True)
+class VerifyStep:
+    probes: tuple[Probe, ...]
+
+
+Step = RemoveStep | InstallStep | HookStep | VerifyStep
+
+
+def describe_step(step: Step) -> str:
+    """One line that starts with a verb."""
+    match step:
+        case RemoveStep():
+            return f"remove {step.what}"
+        case InstallStep():
+            return f"install {step.name} {step.version} from {step.source}"
+        case HookStep():
+            parts = [f"preload {_libraries(one)} for {one.distribution}" for one in step.added]
+            parts += [f"stop preloading {_libraries(one)}" for one in step.dropped]
+            return f"hook {'; '.join(parts)}"
+        case VerifyStep():
+            jobs = "; ".join(probe.description for probe in step.probes)
+            return f"verify {jobs or 'diagnose again'}"
+
+
+def _libraries(preload: Preload) -> str:
+    return listing(map(os.path.basename, preload.libraries))
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a finding has no repair."""
+
+    finding: Finding
+    reasons: tuple[str, ...]
+    is_unreachable: bool = False
+    """Whether a source that might have helped gave no answer."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    cures: tuple[Finding, ...]
+    obstacles: tuple[Obstacle, ...] = ()
+    needs: frozenset[Permission] = frozenset()
+    anchor_kept: str = ""
+    """The name of the package that the others move to fit, if the plan leaves it alone."""
+
+    @property
+    def installs(self) -> tuple[InstallStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, InstallStep))
+
+    @property
+    def removals(self) -> tuple[RemoveStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, RemoveStep))
+
+    @property
+    def download_size(self) -> int:
+        return sum(step.size for step in self.installs if step.is_download)
+
+    @property
+    def is_checked(self) -> bool:
+        return all(step.check for step in self.installs)
+
+    @property
+    def changes(self) -> tuple[object, ...]:
+        """What it does to the target, for telling whether two plans are the same."""
+        return (
+            *(step.what for step in self.removals),
+            *((step.source, step.filename) for step in self.installs),
+            *(step.preloads for step in self.steps if isinstance(step, HookStep)),
+        )

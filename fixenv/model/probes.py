@@ -1,0 +1,48 @@
+"""Experiments in child processes, and what they showed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fixenv.model.environment import Launch
+
+
+@dataclass(frozen=True)
+class Probe:
+    subject: str
+    """The distribution under test, or the module's name if nothing installs it."""
+    modules: tuple[str, ...]
+    launch: Launch = "caller"
+    job: str = ""
+    """A recipe's code, run after the imports."""
+    job_name: str = ""
+    files: tuple[str, ...] = ()
+    """Native files to load last, to test a prediction. Their failure is not the probe's."""
+    is_required: bool = False
+    """Whether a recipe or the user says that this must work."""
+
+    @property
+    def description(self) -> str:
+        imports = f"import {', '.join(self.modules)}"
+        return f"{imports}, run {self.job_name}" if self.job_name else imports
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    probe: Probe
+    outcome: Literal["passed", "raised", "crashed", "hung"]
+    error: str = ""
+    """One line: the exception, the signal or the time limit."""
+    output: str = ""
+    """The traceback, and all that the child printed."""
+    missing_module: str = ""
+    frames: tuple[str, ...] = ()
+    """The files on the stack when it failed, outermost first."""
+    failed_loads: tuple[tuple[str, str], ...] = ()
+    """Each native file that the imports tried and could not load, with the loader's words."""
+    refused_files: frozenset[str] = frozenset()
+    """Those of `probe.files` that could not be loaded."""
+    loaded: frozenset[str] = frozenset()
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome != "passed"

@@ -1,0 +1,1 @@
+"""Turns remedies into one ordered, checked plan."""

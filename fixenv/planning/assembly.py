@@ -1,0 +1,68 @@
+"""Puts a finished draft's steps in order."""
+
+from collections.abc import Iterator, Sequence
+
+from fixenv.environment.requirements import reachable
+from fixenv.model.findings import Finding
+from fixenv.model.options import DiagnosisOptions
+from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, Step, VerifyStep
+from fixenv.model.probes import Probe
+from fixenv.planning.draft import Draft
+from fixenv.rules.questions import probe_of
+
+
+def assemble(
+    draft: Draft, cures: Sequence[Finding], obstacles: Sequence[Obstacle], asked: DiagnosisOptions
+) -> Plan:
+    """Removals, then providers before what needs them, then hooks, then the proof."""
+    changes: list[Step] = [*draft.removals, *_providers_first(draft), *_hook_steps(draft, cures)]
+    if not changes:
+        return Plan((), (), tuple(obstacles))
+    anchor, interpreter = draft.origin.survey.anchor, draft.environment.interpreter
+    return Plan(
+        steps=(*changes, VerifyStep(tuple(_proofs(draft, cures, asked)))),
+        cures=tuple(cures),
+        obstacles=tuple(obstacles),
+        needs=draft.needs | {"system"} if interpreter.externally_managed else draft.needs,
+        anchor_kept=anchor.name if anchor and not draft.installs_name(anchor.name) else "",
+    )
+
+
+def _providers_first(draft: Draft) -> list[InstallStep]:
+    names = {step.name for step in draft.installs}
+
+    def planned_below(step: InstallStep) -> int:
+        # Twins share their files, so they must keep the order that their remedy gave them.
+        own = draft.environment.active[step.name].top_level
+        peers = [name for name in names if own & draft.environment.active[name].top_level]
+        return len(names.intersection(reachable([step.name, *peers], draft.survey.dependencies)))
+
+    return sorted(draft.installs, key=planned_below)
+
+
+def _hook_steps(draft: Draft, cures: Sequence[Finding]) -> Iterator[HookStep]:
+    before, after = draft.origin.survey.environment.preloads, draft.environment.preloads
+    added = tuple(one for one in after if one not in before)
+    dropped = tuple(one for one in before if one not in after)
+    if added or dropped:
+        names = {one.distribution for one in (*added, *dropped)}
+        reasons = [one.summary for one in cures if one.distribution in names]
+        yield HookStep(next(iter(reasons), "the loader would not find it"), added, dropped, after)
+
+
+def _proofs(draft: Draft, cures: Sequence[Finding], asked: DiagnosisOptions) -> Iterator[Probe]:
+    failed = {one.probe.subject: one.probe for one in draft.origin.results if one.failed}
+    names = [finding.distribution for finding in cures]
+    names += [
+        name
+        for finding in cures
+        for name in sorted(finding.broken)
+        if name in failed or name in finding.culprits
+    ]
+    for name in dict.fromkeys(names):
+        distribution = draft.environment.active.get(name)
+        probe = probe_of(draft.survey, distribution) if distribution else None
+        if name in failed and (asked.imports or (probe and not probe.modules)):
+            probe = failed[name]
+        if probe and probe.modules:
+            yield probe

@@ -1,0 +1,220 @@
+"""Tries each finding's remedies, and gathers those that work into one plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fixenv.installers.finder import Finder
+from fixenv.model.findings import (
+    Action,
+    AddPreload,
+    Finding,
+    Install,
+    Reinstall,
+    Remedy,
+    RemoveLeftovers,
+    RemovePreload,
+    RemoveTwin,
+)
+from fixenv.model.options import DiagnosisOptions, RepairOptions
+from fixenv.model.plan import Obstacle, Permission, Plan
+from fixenv.planning.assembly import assemble
+from fixenv.planning.choosing import Chooser, Quest
+from fixenv.planning.draft import Draft, RejectedError
+from fixenv.planning.supply import Supply
+from fixenv.rules.judging import Diagnosis
+
+_MOST_CHOICES = 3
+# A candidate may bring these along, since curing them adds things and replaces nothing.
+_CURABLE = ("library-missing", "library-off-path", "library-shadowed")
+
+_Skipped = frozenset[tuple[tuple[str, str], Remedy]]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    plan: Plan
+    used: tuple[tuple[Finding, Remedy], ...]
+    wants: frozenset[Permission]
+
+
+@dataclass(frozen=True)
+class Planner:
+    diagnosis: Diagnosis
+    asked: DiagnosisOptions
+    options: RepairOptions
+    finder: Finder
+    supply: Supply
+    size_limit: int | None
+    skipped: _Skipped = frozenset()
+
+    def plan(self) -> Plan:
+        return self._attempt.plan
+
+    def alternatives(self) -> list["Planner"]:
+        """Planners whose plans a user might really prefer: other remedies, or more permissions."""
+        first = self._attempt
+        others = [
+            replace(self, skipped=self.skipped | {(finding.key, remedy)})
+            for finding, remedy in first.used
+            if remedy != finding.remedies[-1]
+        ]
+        if first.wants and not any(one.is_unreachable for one in first.plan.obstacles):
+            wider = replace(self.options, allow=self.options.allow | first.wants)
+            others.insert(0, replace(self, options=wider))
+        found: dict[tuple[object, ...], Planner] = {first.plan.changes: self}
+        for other in others[:_MOST_CHOICES]:
+            plan = other.plan()
+            if plan.steps and len(plan.obstacles) <= len(first.plan.obstacles):
+                found.setdefault(plan.changes, other)
+        return list(found.values())[1:]
+
+    @cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self.finder, self.supply, self.options, self.size_limit, self._complete)
+
+    @cached_property
+    def _start(self) -> Draft:
+        return Draft(self.diagnosis, self.diagnosis.survey.environment)
+
+    @cached_property
+    def _attempt(self) -> _Attempt:
+        draft, used, cures, obstacles = self._start, [], [], []
+        wants: frozenset[Permission] = frozenset()
+        queue = [one for one in self.diagnosis.findings if self._is_wanted(one)]
+        for finding in queue:
+            if self._is_cured(draft, finding):
+                cures.append(finding)
+                continue
+            try:
+                draft, remedy = self._cure(draft, finding)
+            except RejectedError as error:
+                obstacles.append(Obstacle(finding, error.reasons, error.is_unreachable))
+                wants |= error.wants
+                continue
+            used.append((finding, remedy))
+            cures.append(finding)
+            queue += self._uncovered(draft, queue)
+        return _Attempt(assemble(draft, cures, obstacles, self.asked), tuple(used), wants)
+
+    def _is_wanted(self, finding: Finding) -> bool:
+        is_optional = self.options.include_warnings and finding.severity == "warning"
+        return not self.asked.ignores(finding) and (
+            finding.severity == "error" or (is_optional and bool(finding.remedies))
+        )
+
+    def _uncovered(self, draft: Draft, known: Sequence[Finding]) -> list[Finding]:
+        """Errors that the cures so far have brought to light."""
+        keys = {finding.key for finding in (*known, *self._start.verdict.errors)}
+        fresh = () if draft.is_blind else draft.verdict.errors
+        return [one for one in fresh if one.key not in keys and self._is_wanted(one)]
+
+    def _is_cured(self, draft: Draft, finding: Finding) -> bool:
+        """Whether earlier steps have taken care of it."""
+        if draft is self._start:
+            return False
+        if self._is_visible(finding) and not draft.is_blind:
+            return not _still_there(draft, finding)
+        return draft.installs_name(finding.distribution) and bool(finding.culprits)
+
+    def _is_visible(self, finding: Finding) -> bool:
+        """Whether it shows without a probe, so that a draft can be seen to cure it."""
+        return finding not in self.diagnosis.findings or bool(_still_there(self._start, finding))
+
+    def _cure(self, draft: Draft, finding: Finding) -> tuple[Draft, Remedy]:
+        remedies = [one for one in finding.remedies if (finding.key, one) not in self.skipped]
+        failures = []
+        for remedy in remedies:
+            try:
+                return self._apply(draft, finding, remedy, may_move_anchor=False), remedy
+            except RejectedError as error:
+                failures.append(error)
+        failure = RejectedError.joining(failures)
+        if "replace-torch" not in self.options.allow & failure.wants or failure.is_unreachable:
+            raise failure
+        failures.clear()
+        # Moving only the anchor is less than moving it for the sake of another release.
+        for remedy in sorted(remedies, key=lambda one: not self._names_anchor(one)):
+            try:
+                return self._apply(draft, finding, remedy, may_move_anchor=True), remedy
+            except RejectedError as error:
+                failures.append(error)
+        raise RejectedError.joining(failures)
+
+    def _complete(self, draft: Draft, finding: Finding) -> Draft:
+        follows_anchor = "replace-torch" in draft.needs and not draft.installs_name(
+            finding.distribution
+        )
+        if finding.rule not in _CURABLE and not follows_anchor:
+            raise RejectedError(finding.summary)
+        return self._cure(draft, finding)[0]
+
+    def _names_anchor(self, remedy: Remedy) -> bool:
+        is_anchor = self.diagnosis.survey.catalog.is_anchor
+        return any(is_anchor(name) for name in map(_installed_by, remedy))
+
+    def _apply(
+        self, draft: Draft, finding: Finding, remedy: Remedy, *, may_move_anchor: bool
+    ) -> Draft:
+        def goal(after: Draft) -> None:
+            if self._is_visible(finding) and not after.is_blind:
+                for left in _still_there(after, finding):
+                    raise RejectedError(
+                        f"afterwards, still: {next(iter(left.evidence), left.summary)}"
+                    )
+
+        for number, action in enumerate(remedy, 1):
+            terms = Quest(
+                _installed_by(action),
+                finding.summary,
+                may_move_anchor=may_move_anchor,
+                pending=tuple(filter(None, map(_installed_by, remedy[number:]))),
+                goal=goal if number == len(remedy) else None,
+            )
+            draft = self._act(draft, action, terms)
+        goal(draft)
+        return draft
+
+    def _act(self, draft: Draft, action: Action, terms: Quest) -> Draft:
+        preloads = draft.environment.preloads
+        match action:
+            case Install():
+                return self._chooser.install(draft, action, terms)
+            case Reinstall():
+                return self._chooser.reinstall(draft, action, terms)
+            case RemoveTwin():
+                return self._remove_twin(draft, action, terms.reason)
+            case RemoveLeftovers():
+                return draft.without_leftovers(action.paths, terms.reason)
+            case AddPreload():
+                return draft.with_preloads((*preloads, action.preload))
+            case RemovePreload():
+                return draft.with_preloads(one for one in preloads if one != action.preload)
+
+    def _remove_twin(self, draft: Draft, action: RemoveTwin, reason: str) -> Draft:
+        if action.name in self.options.keep:
+            raise RejectedError(f"--keep holds {action.name}")
+        if not draft.environment.own_copies(action.name):
+            raise RejectedError(f"{action.name} is installed outside the environment")
+        if action.loses_capability:
+            if "remove" not in self.options.allow:
+                why = f"giving up {action.name} would take --allow remove"
+                raise RejectedError(why, wants=["remove"])
+            draft = draft.needing("remove")
+        return draft.without(action.name, reason)
+
+
+def _installed_by(action: Action) -> str:
+    if isinstance(action, Reinstall):
+        return action.distribution.name
+    return action.name if isinstance(action, Install) else ""
+
+
+def _still_there(draft: Draft, finding: Finding) -> list[Finding]:
+    # Twins that must both stay are cured once they are no more than a warning.
+    severities = ("error",) if finding.severity == "error" else ("error", "warning")
+    return [
+        one
+        for one in draft.verdict.findings
+        if one.key == finding.key and one.severity in severities
+    ]

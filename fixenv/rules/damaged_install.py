@@ -1,0 +1,207 @@
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fixenv.environment.imports import parse_source
+from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
+from fixenv.model.environment import Leftover
+from fixenv.model.findings import Action, Finding, Reinstall, RemoveLeftovers
+from fixenv.model.text import listing
+from fixenv.rules.duplicate_install import duplicates
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.rule import Rule
+from fixenv.rules.twin_packages import twin_groups
+from fixenv.rules.wording import describe_failure, describe_files
+
+# pip renames a folder that it is about to replace by overwriting its first letters with these.
+_PIP_MARKS = "~-.=%0123456789"
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    environment = evidence.environment
+    twinned = {path for _, paths in twin_groups(evidence) for path in paths}
+    skipped = evidence.culprits | {copies[0].name for copies in duplicates(evidence)}
+    unclaimed = list(environment.leftovers)
+    for distribution in (*_half_replaced(evidence), *environment.active.values()):
+        if distribution.name in skipped:
+            continue
+        finding = _judge(evidence, distribution, twinned)
+        if finding and finding.severity == "error":
+            own = [one for one in unclaimed if _was_part_of(one, distribution)]
+            unclaimed = [one for one in unclaimed if one not in own]
+            finding = _with_leftovers(finding, own)
+        if finding:
+            yield finding
+    yield from _strays(evidence, unclaimed)
+
+
+def _half_replaced(evidence: Evidence) -> Iterator[Distribution]:
+    """Distributions whose metadata pip had moved aside when it was stopped."""
+    moved = {one.name: one for one in evidence.environment.moved_aside}
+    for name, distribution in moved.items():
+        if name not in evidence.environment.active and not distribution.defect:
+            yield distribution
+
+
+def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) -> Finding | None:
+    harms, doubts = _examine(evidence, distribution, twinned)
+    failure = evidence.failure_of(distribution.name)
+    if distribution.name not in evidence.environment.active:
+        harms.insert(0, "an install or removal was interrupted, and left it without metadata")
+    if failure and failure.missing_module in distribution.modules and not harms:
+        doubts.append(f"its module {failure.missing_module} is missing")
+    if not (harms or doubts):
+        return _edits(evidence, distribution)
+    is_error = bool(harms or failure)
+    return Finding(
+        RULE.name,
+        "error" if is_error else "warning",
+        distribution.name,
+        f"{distribution} is damaged" if is_error else f"{distribution} is not as it was installed",
+        (*harms, *doubts, *([describe_failure(failure)] if failure and not harms else [])),
+        remedies=((Reinstall(distribution),),),
+        advice=f"Reinstall {distribution.name} from the source that it came from.",
+        culprits=frozenset([distribution.name]),
+    )
+
+
+def _examine(
+    evidence: Evidence, distribution: Distribution, twinned: set[str]
+) -> tuple[list[str], list[str]]:
+    """What certainly harms a distribution, and what might."""
+    changes = evidence.survey.changes(distribution)
+
+    def names(files: Sequence[RecordedFile]) -> list[str]:
+        own = (file.name for file in files if distribution.path_of(file.name) not in twinned)
+        return [name for name in own if not is_expendable(name)]
+
+    missing = names([one for one in changes.missing if _is_missed(evidence, distribution, one)])
+    cut = names([one for one in changes.resized if _is_cut_short(evidence, distribution, one)])
+    altered = names(changes.altered)
+    corrupt = [name for name in altered if not _is_shared(evidence, distribution.path_of(name))]
+    harms = {
+        "missing": [name for name in missing if is_code(name)],
+        "cut short": cut,
+        "corrupt: the size is right and the hash is wrong": corrupt,
+    }
+    data = [name for name in missing if not is_code(name)]
+    doubts = [describe_files(data, "missing")] if data else []
+    if distribution.defect:
+        doubts.append(
+            f"{evidence.environment.shown(distribution.metadata_path)}: {distribution.defect}"
+        )
+    return [describe_files(files, state) for state, files in harms.items() if files], doubts
+
+
+def _edits(evidence: Evidence, distribution: Distribution) -> Finding | None:
+    """Files of another size. People patch and strip packages, so this alone is no fault."""
+    changes = evidence.survey.changes(distribution)
+    edited = [
+        file.name
+        for file in (*changes.resized, *changes.altered)
+        if not _is_shared(evidence, distribution.path_of(file.name))
+    ]
+    if not edited:
+        return None
+    failure = evidence.failure_of(distribution.name)
+    paths = {distribution.path_of(name) for name in edited}
+    faults = [
+        one for one in evidence.faults if paths & {one.problem.needed_by, one.problem.library}
+    ]
+    is_harmed = bool(faults) or (failure is not None and not _has_fault(evidence, distribution))
+    return Finding(
+        RULE.name,
+        "error" if is_harmed else "warning" if evidence.survey.is_deep else "note",
+        distribution.name,
+        f"{distribution} has files that were changed after it was installed",
+        (
+            describe_files(edited, "not as recorded"),
+            *map(describe_failure, filter(None, [failure])),
+        ),
+        remedies=((Reinstall(distribution),),),
+        advice=f"Reinstall {distribution.name}, unless you made these changes on purpose.",
+        culprits=frozenset([distribution.name]),
+    )
+
+
+def _has_fault(evidence: Evidence, distribution: Distribution) -> bool:
+    """Whether something else, which a later rule reports, would explain a failed import."""
+    return any(fault.user is distribution for fault in evidence.faults) or any(
+        need.installed is None for need in evidence.survey.unmet_below(distribution.name)
+    )
+
+
+def _is_missed(evidence: Evidence, distribution: Distribution, file: RecordedFile) -> bool:
+    path, files = distribution.path_of(file.name), evidence.environment.files
+    if file.name.endswith("__init__.py") and (file.size == 0 or _is_shared(evidence, path)):
+        # Uninstalling one member of a namespace takes this along, and the rest import without it.
+        return False
+    return not (file.name.endswith(".py") and files.exists(path + "c"))
+
+
+def _is_shared(evidence: Evidence, path: str) -> bool:
+    return sum(path in one.paths for one in evidence.environment.active.values()) > 1
+
+
+def _is_cut_short(evidence: Evidence, distribution: Distribution, file: RecordedFile) -> bool:
+    path, files = distribution.path_of(file.name), evidence.environment.files
+    size = files.size(path) or 0
+    if size > (file.size or 0) or not is_code(file.name) or _is_shared(evidence, path):
+        return False
+    if file.name.endswith(".py"):
+        return size == 0 or parse_source(files.read(path)) is None
+    return evidence.survey.loader.is_corrupt(path)
+
+
+def _was_part_of(leftover: Leftover, distribution: Distribution) -> bool:
+    if leftover.distribution:
+        return leftover.distribution.name == distribution.name
+    name = os.path.basename(leftover.path)
+    tail = name.lstrip(_PIP_MARKS)
+    tops = {file.name.partition("/")[0] for file in distribution.record}
+    return any(len(top) == len(name) and top.endswith(tail) for top in tops)
+
+
+def _with_leftovers(finding: Finding, leftovers: Sequence[Leftover]) -> Finding:
+    if not leftovers:
+        return finding
+    paths = tuple(leftover.path for leftover in leftovers)
+    removal: Action = RemoveLeftovers(paths)
+    return replace(
+        finding,
+        evidence=(*finding.evidence, f"pip left {listing(map(os.path.basename, paths))} behind"),
+        remedies=tuple((removal, *remedy) for remedy in finding.remedies),
+    )
+
+
+def _strays(evidence: Evidence, leftovers: Sequence[Leftover]) -> Iterator[Finding]:
+    """Leftovers that harm nothing, but make pip warn about an invalid distribution every time."""
+    environment = evidence.environment
+    husks = [
+        Leftover(one.metadata_path, one)
+        for one in environment.distributions
+        if one.defect and environment.is_own(one) and environment.active[one.name] is not one
+    ]
+    if paths := tuple(leftover.path for leftover in (*leftovers, *husks)):
+        names = [one.distribution.name for one in (*leftovers, *husks) if one.distribution]
+        yield Finding(
+            RULE.name,
+            "warning",
+            next(iter(names), os.path.basename(paths[0])),
+            "an interrupted install left folders behind",
+            (describe_files([environment.shown(path) for path in paths], "not in use"),),
+            remedies=((RemoveLeftovers(paths),),),
+        )
+
+
+RULE = Rule(
+    "damaged-install",
+    check,
+    meaning="Code that a distribution's RECORD lists is missing or cut short, its metadata is "
+    "unreadable, or an interrupted pip left `~orch` folders behind. Missing tests, docs, headers "
+    "and bytecode are no fault. A file that someone edited or stripped is one only if the import "
+    "then fails. `--deep` also compares every file's hash.",
+    symptom="ModuleNotFoundError: No module named 'cv2'",
+    repair="Reinstalls the same build. The wheel must match the hashes in the old RECORD, so that "
+    "a stranger's package of the same name is never taken for it.",
+)

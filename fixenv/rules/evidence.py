@@ -1,0 +1,135 @@
+"""What a rule is given: the facts, and which of them earlier rules have accounted for."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from packaging.utils import canonicalize_name
+
+from fixenv.catalog.recipes import Catalog
+from fixenv.environment.survey import Survey
+from fixenv.model.distribution import Distribution
+from fixenv.model.environment import Environment
+from fixenv.model.findings import Finding
+from fixenv.model.probes import ProbeResult
+from fixenv.rules.faults import Fault
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    survey: Survey
+    results: tuple[ProbeResult, ...]
+    all_faults: tuple[Fault, ...]
+    earlier: tuple[Finding, ...] = ()
+
+    @property
+    def environment(self) -> Environment:
+        return self.survey.environment
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.survey.catalog
+
+    @cached_property
+    def culprits(self) -> frozenset[str]:
+        """Distributions that an earlier error has condemned as a whole."""
+        return frozenset(name for finding in self._errors for name in finding.culprits)
+
+    @cached_property
+    def open_faults(self) -> tuple[Fault, ...]:
+        """Load failures with no finding yet, whether they matter or not."""
+        claimed = {problem for finding in self.earlier for problem in finding.problems}
+        return tuple(
+            fault
+            for fault in self.all_faults
+            if fault.problem not in claimed and not self.involved_in(fault) & self.culprits
+        )
+
+    @cached_property
+    def faults(self) -> tuple[Fault, ...]:
+        """Load failures that matter and have no finding yet."""
+        return tuple(fault for fault in self.open_faults if fault.matters)
+
+    @cached_property
+    def failures(self) -> tuple[ProbeResult, ...]:
+        """Failed probes that no earlier error explains: one for each subject."""
+        broken = {name for finding in self._errors for name in finding.broken | finding.missing}
+        failed = [one for one in self.results if one.failed and not self.touched_by(one) & broken]
+        return tuple(group[0] for group in grouped(failed, lambda one: one.probe.subject).values())
+
+    def failure_of(self, name: str) -> ProbeResult | None:
+        """A failed probe that went wrong inside this distribution's own files."""
+        return next((one for one in self.failures if self.failed_in(one) == name), None)
+
+    def has_passed(self, name: str) -> bool:
+        results = [one for one in self.results if one.probe.subject == name]
+        return bool(results) and not any(one.failed for one in results)
+
+    def failed_in(self, result: ProbeResult) -> str:
+        """The distribution in which a probe failed, which need not be the one it imported."""
+        if owner := self.owner_of_module(result.missing_module):
+            return owner.name
+        fatal = [path for path, message in result.failed_loads[-1:] if message in result.error]
+        owners = filter(None, map(self.environment.owner_of, reversed((*result.frames, *fatal))))
+        return next((owner.name for owner in owners), result.probe.subject)
+
+    def touched_by(self, result: ProbeResult) -> set[str]:
+        """The distributions that had a part in a probe's failure."""
+        paths = (*result.frames, *(path for path, _ in result.failed_loads))
+        names = {owner.name for owner in filter(None, map(self.environment.owner_of, paths))}
+        missing = canonicalize_name(result.missing_module.partition(".")[0])
+        return names | {result.probe.subject, self.failed_in(result), missing}
+
+    def involved_in(self, fault: Fault) -> set[str]:
+        """The distributions whose state bears on a load failure."""
+        problem = fault.problem
+        owners = map(self.environment.owner_of, filter(None, (problem.needed_by, problem.library)))
+        names = {owner.name for owner in owners if owner} | {fault.user.name}
+        if problem.kind == "library":
+            names.update(self._recorded_libraries.get(problem.soname, ()))
+        return names
+
+    def owner_of_module(self, module: str) -> Distribution | None:
+        known = (*self.environment.distributions, *self.environment.moved_aside) if module else ()
+        return next((one for one in known if module in one.modules), None)
+
+    def responsible_for(self, fault: Fault) -> Distribution:
+        """The distribution that a load failure is reported under."""
+        owner = self.environment.owner_of(fault.problem.needed_by)
+        if owner and not owner.is_library_only:
+            return owner
+        # Nobody imports a package of libraries, so name the one that loads them.
+        users = [
+            one.user for one in self.all_faults if one.problem == fault.problem and one.matters
+        ]
+        return min(
+            users or [fault.user],
+            key=lambda user: (not self.catalog.is_anchor(user.name), user.is_library_only),
+        )
+
+    def by_distribution(self, faults: Iterable[Fault]) -> dict[Distribution, list[Fault]]:
+        return grouped(faults, self.responsible_for)
+
+    @cached_property
+    def _errors(self) -> Sequence[Finding]:
+        return [finding for finding in self.earlier if finding.severity == "error"]
+
+    @cached_property
+    def _recorded_libraries(self) -> dict[str, list[str]]:
+        """Who should have each file name, of the distributions that are condemned."""
+        index: dict[str, list[str]] = {}
+        for one in (*self.environment.distributions, *self.environment.moved_aside):
+            for file in one.natives if one.name in self.culprits else ():
+                index.setdefault(file.name.rpartition("/")[2], []).append(one.name)
+        return index
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,0 +1,190 @@
+"""Decides which load failures matter. Healthy packages are full of files that can never load."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fixenv.catalog.recipes import matches
+from fixenv.environment.linking import NativeLoad
+from fixenv.environment.survey import Survey
+from fixenv.model.distribution import Distribution, module_name
+from fixenv.model.environment import Launch
+from fixenv.model.loading import Problem
+from fixenv.model.probes import ProbeResult
+
+_NOT_FOUND = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
+_VARIANT = re.compile(r"[\d.]+")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A loader problem, as one distribution meets it."""
+
+    problem: Problem
+    user: Distribution
+    root: str
+    """The file of `user` that cannot load."""
+    launches: frozenset[Launch]
+    matters: bool
+
+
+def find_faults(
+    survey: Survey, results: Sequence[ProbeResult], proven: frozenset[str]
+) -> tuple[Fault, ...]:
+    """`proven` holds the stems of files that an earlier diagnosis showed to be needed."""
+    probes = {(one.probe.subject, one.probe.launch): one for one in results}
+    loads: dict[tuple[str, Launch], list[NativeLoad]] = {}
+    for native in survey.linkage.loads:
+        loads.setdefault((native.distribution.name, native.launch), []).append(native)
+    faults = [
+        fault
+        for key, natives in loads.items()
+        for native in natives
+        for fault in _Judge(survey, native, natives, probes.get(key), proven).faults()
+    ]
+    faults += [fault for result in results for fault in _unpredicted(survey, result, faults)]
+    return _merged(faults)
+
+
+def stem_of(path: str) -> str:
+    """A native file's path without its suffixes, which differ between builds."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, name.partition(".")[0])
+
+
+@dataclass(frozen=True)
+class _Judge:
+    survey: Survey
+    native: NativeLoad
+    siblings: Sequence[NativeLoad]
+    result: ProbeResult | None
+    proven: frozenset[str]
+
+    def faults(self) -> Iterator[Fault]:
+        native, load = self.native, self.native.load
+        if self.result and self._really_loaded(self.result):
+            return
+        disproved = [problem for problem in load.assumed if self._was_seen(problem)]
+        for problem in (*load.problems, *disproved, *(load.guessed if self._is_viable() else ())):
+            launches = frozenset([native.launch])
+            matters = self._matters(problem)
+            yield Fault(problem, native.distribution, native.file.path, launches, matters)
+
+    def _really_loaded(self, result: ProbeResult) -> bool:
+        path = self.native.file.path
+        was_tested = path in result.probe.files and not result.failed and result.loaded
+        return path in result.loaded or bool(was_tested and path not in result.refused_files)
+
+    def _was_seen(self, problem: Problem) -> bool:
+        """Whether the real loader gave up on this very problem during the import."""
+        if self.result is None:
+            return False
+        messages = [message for _, message in self.result.failed_loads]
+        return any(map(problem.is_named_in, (*messages, self.result.error)))
+
+    def _matters(self, problem: Problem) -> bool:
+        survey, distribution = self.survey, self.native.distribution
+        if problem.kind == "library" and survey.catalog.is_driver(problem.soname):
+            return False
+        if self.result and self.result.failed and self._ended_the_probe(problem, self.result):
+            return True
+        if any(stem_of(path) in self.proven for path in self._entries(problem)):
+            return True
+        named = survey.catalog.recipe(distribution.name).must_load
+        if any(matches(self._name_of(path), named) for path in self._entries(problem)):
+            return True
+        if self._has_working_variant():
+            return False
+        if self._is_viable() and self._is_between_packages(problem):
+            return True
+        if problem.kind == "version" and survey.loader.is_extension(self.native.file.path):
+            return self._is_viable()
+        return not named and self._import_needs_it(problem)
+
+    def _ended_the_probe(self, problem: Problem, result: ProbeResult) -> bool:
+        refused = [path for path, _ in result.failed_loads]
+        # Packages try a file, swallow the failure and then fail in their own words.
+        return problem.is_named_in(result.error) or bool(
+            set(refused[-1:]) & set(self._entries(problem))
+        )
+
+    def _import_needs_it(self, problem: Problem) -> bool:
+        entries = self._entries(problem)
+        if self.result and not self.result.failed:
+            is_tried = any(path in entries for path, _ in self.result.failed_loads)
+        else:
+            reach = self.survey.reach(self.native.distribution)
+            modules = {module_name(self._name_of(path)) for path in entries}
+            if modules & reach.required:
+                return True
+            stems = {os.path.basename(stem_of(path)) for path in entries}
+            words = {os.path.basename(stem_of(text)) for text in reach.strings}
+            is_tried = bool(modules & reach.tried or stems & words)
+        return is_tried and not self._is_optional_back_end(problem)
+
+    def _is_optional_back_end(self, problem: Problem) -> bool:
+        """Whether the package carries on with other native code, for want of a library."""
+        works_elsewhere = any(
+            other.file == self.native.file and not other.load.problems
+            for other in self.survey.linkage.loads
+        )
+        return (
+            (problem.kind == "library" or not self._is_viable())
+            and not (works_elsewhere and self.native.load.problems)
+            and any(not one.load.problems for one in self.siblings if one is not self.native)
+        )
+
+    def _is_viable(self) -> bool:
+        """Whether it is meant for a machine like this: it lacks no library but well-known ones."""
+        return all(
+            self.survey.catalog.libraries_named(problem.soname)
+            for problem in self.native.load.problems
+            if problem.kind == "library"
+        )
+
+    def _is_between_packages(self, problem: Problem) -> bool:
+        owner_of = self.survey.environment.owner_of
+        supplier = owner_of(problem.library) if problem.names and problem.library else None
+        return supplier is not None and supplier is not owner_of(problem.needed_by)
+
+    def _has_working_variant(self) -> bool:
+        """Whether it is one of several builds, such as libfoo_cuda118 and libfoo_cuda121."""
+        family = _VARIANT.sub("", self.native.file.name)
+        return any(
+            _VARIANT.sub("", other.file.name) == family and not other.load.problems
+            for other in self.siblings
+            if other is not self.native
+        )
+
+    def _entries(self, problem: Problem) -> tuple[str, ...]:
+        """The distribution's own files that this problem stops."""
+        is_own = self.survey.environment.owner_of(problem.needed_by) is self.native.distribution
+        return self.native.file.path, *([problem.needed_by] if is_own else [])
+
+    def _name_of(self, path: str) -> str:
+        return next((one.name for one in self.native.distribution.natives if one.path == path), "")
+
+
+def _unpredicted(survey: Survey, result: ProbeResult, known: Sequence[Fault]) -> Iterator[Fault]:
+    """A library that Python code asked for by name, which no header shows."""
+    user = survey.environment.active.get(result.probe.subject)
+    missing = _NOT_FOUND.search(result.error)
+    if not (user and missing) or any(one.problem.soname == missing[1] for one in known):
+        return
+    owner_of = survey.environment.owner_of
+    culprits = (*result.frames, *(path for path, _ in result.failed_loads[-1:]))
+    needed_by = next((path for path in reversed(culprits) if owner_of(path)), user.metadata_path)
+    problem = Problem("library", needed_by, missing[1])
+    matters = not survey.catalog.is_driver(missing[1])
+    yield Fault(problem, user, needed_by, frozenset([result.probe.launch]), matters)
+
+
+def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:
+    merged: dict[tuple[Problem, str], Fault] = {}
+    for fault in faults:
+        key = (fault.problem, fault.user.name)
+        first = merged.get(key, fault)
+        best = first if first.matters or not fault.matters else fault
+        merged[key] = replace(best, launches=first.launches | fault.launches)
+    return tuple(merged.values())

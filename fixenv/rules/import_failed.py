@@ -1,0 +1,67 @@
+from collections.abc import Iterator
+
+from fixenv.model.findings import Finding
+from fixenv.model.probes import ProbeResult
+from fixenv.rules.evidence import Evidence, grouped
+from fixenv.rules.rule import Rule
+from fixenv.rules.wording import describe_failure, describe_faults
+
+_TRACEBACK_LINES = 12
+_LOADING_ERRORS = ("ImportError", "ModuleNotFoundError", "OSError")
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    unexplained = evidence.by_distribution(evidence.faults)
+    for distribution, faults in unexplained.items():
+        yield Finding(
+            RULE.name,
+            "error",
+            distribution.name,
+            f"{distribution} has a file that cannot be loaded",
+            describe_faults(evidence, faults),
+            advice="fixenv knows no cause for this, and does not guess.",
+            problems=frozenset(fault.problem for fault in faults),
+        )
+    covered = {one.name for one in unexplained}
+    covered |= {one.distribution for one in evidence.earlier if one.problems}
+    failures = [one for one in evidence.failures if not evidence.touched_by(one) & covered]
+    for group in grouped(failures, lambda one: (evidence.failed_in(one), one.error)).values():
+        inner = evidence.failed_in(group[0])
+        failure = next((one for one in group if one.probe.subject == inner), group[0])
+        name = failure.probe.subject
+        yield Finding(
+            RULE.name,
+            "error" if any(map(_is_conclusive, group)) else "warning",
+            name,
+            f"{evidence.environment.active.get(name, name)} does not work, for no known cause",
+            (describe_failure(failure), *_traceback(failure)),
+            advice="fixenv knows no cause for this, and does not guess.",
+            affected=tuple(one.probe.subject for one in group),
+        )
+
+
+def _is_conclusive(failure: ProbeResult) -> bool:
+    """A package probed only on suspicion may refuse to import for want of settings or a display."""
+    return (
+        failure.probe.is_required
+        or failure.outcome != "raised"
+        or failure.error.startswith(_LOADING_ERRORS)
+    )
+
+
+def _traceback(failure: ProbeResult) -> list[str]:
+    lines = [line for line in failure.output.splitlines() if line.strip(" ^~")]
+    if failure.outcome != "raised":
+        where = [f"while loading {path}" for path, _ in failure.failed_loads[-1:]]
+        return [*where, *(f"in {frame}" for frame in failure.frames[-1:] if frame[0] != "<")]
+    return [f"| {line}" for line in lines[-_TRACEBACK_LINES:]] if len(lines) > 2 else []
+
+
+RULE = Rule(
+    "import-failed",
+    check,
+    meaning="An import or a recipe's job raises, crashes, hangs or exits, and no other rule "
+    "explains it.",
+    symptom="Segmentation fault (core dumped)",
+    repair="None. fixenv shows the traceback, and makes no guess.",
+)

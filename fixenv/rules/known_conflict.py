@@ -1,0 +1,61 @@
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+
+from fixenv.catalog.recipes import Conflict
+from fixenv.environment.requirements import satisfies
+from fixenv.model.distribution import Distribution
+from fixenv.model.findings import Finding, Install
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.rule import Rule
+from fixenv.rules.wording import describe_failure, describe_faults
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    for conflict in evidence.catalog.conflict:
+        package, other = (_installed(evidence, one) for one in (conflict.package, conflict.other))
+        if package and other and not {package.name, other.name} & evidence.culprits:
+            yield from _judge(evidence, conflict, package, other)
+
+
+def _judge(
+    evidence: Evidence, conflict: Conflict, package: Distribution, other: Distribution
+) -> Iterator[Finding]:
+    error = re.compile(conflict.error)
+    faults = [one for one in evidence.faults if any(map(error.search, one.problem.names))]
+    failures = [one for one in evidence.failures if error.search(one.output)]
+    is_expected = conflict.breaks == "import" and not evidence.has_passed(package.name)
+    is_error = bool(faults or failures or is_expected)
+    if is_error or conflict.breaks == "feature":
+        fix = Requirement(conflict.fix)
+        yield Finding(
+            RULE.name,
+            "error" if is_error else "warning",
+            package.name,
+            f"{package} {conflict.summary}",
+            (
+                f"{other} is installed",
+                *(describe_faults(evidence, faults) or map(describe_failure, failures[:1])),
+            ),
+            remedies=((Install(fix.name, str(fix.specifier)),),),
+            advice=f"Install {conflict.fix}.",
+            affected=tuple(failure.probe.subject for failure in failures),
+            problems=frozenset(fault.problem for fault in faults),
+        )
+
+
+def _installed(evidence: Evidence, text: str) -> Distribution | None:
+    requirement = Requirement(text)
+    found = evidence.environment.active.get(requirement.name)
+    return found if found and satisfies(found, requirement.specifier) else None
+
+
+RULE = Rule(
+    "known-conflict",
+    check,
+    meaning="Two installed packages do not work together, though their metadata allows the pair. "
+    "A recipe records it. It is a warning where only one feature is lost and no probe fails.",
+    symptom="ImportError: libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent",
+    repair="Installs the nearest release within the recipe's pin.",
+)

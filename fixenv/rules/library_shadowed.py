@@ -1,0 +1,109 @@
+import os
+from collections.abc import Iterator, Sequence
+
+from fixenv.model.files import is_inside
+from fixenv.model.findings import AddPreload, Finding
+from fixenv.model.loading import Problem
+from fixenv.model.probes import ProbeResult
+from fixenv.rules.evidence import Evidence, grouped
+from fixenv.rules.faults import Fault
+from fixenv.rules.preloading import preload_for, working_copy
+from fixenv.rules.rule import Rule
+from fixenv.rules.wording import describe_failure, describe_faults
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    found = [
+        one for one in evidence.faults if one.problem.library not in ("", one.problem.needed_by)
+    ]
+    seen: set[str] = set()
+    for faults in grouped(found, lambda one: one.problem.library).values():
+        libraries = working_copy(evidence, faults)
+        if libraries or _is_callers_doing(evidence, faults):
+            seen.update(fault.user.name for fault in faults)
+            yield _finding(evidence, faults, libraries, describe_faults(evidence, faults))
+    for failure in evidence.failures:
+        if failure.probe.subject not in seen and not evidence.faults:
+            yield from _behaves_differently(evidence, failure)
+
+
+def _finding(
+    evidence: Evidence, faults: Sequence[Fault], libraries: Sequence[str], lines: Sequence[str]
+) -> Finding:
+    responsible, problem = evidence.responsible_for(faults[0]), faults[0].problem
+    variable = _variable_naming(evidence, problem.library)
+    entry = problem.library if variable == "LD_PRELOAD" else os.path.dirname(problem.library)
+    lines = [*lines, *([f"{variable} puts that copy first"] if variable else [])]
+    lines += [f"{evidence.environment.shown(one)} would work" for one in libraries[-1:]]
+    preload = preload_for(evidence, faults, libraries)
+    return Finding(
+        RULE.name,
+        "error",
+        responsible.name,
+        f"{responsible} gets the wrong {problem.soname}",
+        tuple(lines),
+        remedies=((AddPreload(preload),),) if libraries else (),
+        advice=f"Take {entry} out of {variable}." if variable else f"Remove {problem.library}.",
+        problems=frozenset(fault.problem for fault in faults),
+    )
+
+
+def _is_callers_doing(evidence: Evidence, faults: Sequence[Fault]) -> bool:
+    """Whether the files load well without the caller's variables."""
+    roots = {fault.root for fault in faults}
+    bare = [
+        one
+        for one in evidence.survey.linkage.loads
+        if one.launch == "bare" and one.file.path in roots
+    ]
+    return bool(bare) and not any(one.load.problems for one in bare)
+
+
+def _variable_naming(evidence: Evidence, library: str) -> str:
+    variables, loader = evidence.environment.variables["caller"], evidence.survey.loader
+    if os.path.basename(library) in variables.get("LD_PRELOAD", ""):
+        return "LD_PRELOAD"
+    folders = map(os.path.realpath, loader.folders_named_by(variables))
+    return loader.library_path_variable if any(is_inside(library, f) for f in folders) else ""
+
+
+def _behaves_differently(evidence: Evidence, failure: ProbeResult) -> Iterator[Finding]:
+    """A copy with all the right symbols that still breaks the import, for the caller only."""
+    user = evidence.environment.active.get(failure.probe.subject)
+    works_bare = any(
+        one.probe.subject == failure.probe.subject and one.probe.launch == "bare" and not one.failed
+        for one in evidence.results
+    )
+    if not (user and works_bare):
+        return
+    loads = [one for one in evidence.survey.linkage.loads if one.distribution is user]
+    right = {
+        os.path.basename(p): p for one in loads if one.launch == "bare" for p in one.load.files
+    }
+    faults = [
+        Fault(
+            Problem("corrupt", one.file.path, name, path),
+            user,
+            one.file.path,
+            frozenset(["caller"]),
+            True,
+        )
+        for one in loads
+        for path in reversed(one.load.files)
+        if right.get(name := os.path.basename(path), path) != path
+    ]
+    if faults:
+        libraries = [right[fault.problem.soname] for fault in faults]
+        lines = (describe_failure(failure), f"it loads {faults[0].problem.library}")
+        yield _finding(evidence, faults, libraries, lines)
+
+
+RULE = Rule(
+    "library-shadowed",
+    check,
+    meaning="The right library is on the machine, but the loader finds another copy first, most "
+    "often a system CUDA on `LD_LIBRARY_PATH`.",
+    symptom="ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1",
+    repair="Writes a hook that loads the right copy before the package is imported. A copy forced "
+    "by `LD_PRELOAD` is loaded before any hook can run, so that gets advice.",
+)

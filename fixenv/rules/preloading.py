@@ -1,0 +1,96 @@
+"""Works out, in the loader model, which libraries a hook must preload to cure some faults."""
+
+import os
+from collections.abc import Sequence
+
+from fixenv.environment.linking import apply_preloads
+from fixenv.model.hooks import Preload
+from fixenv.model.loading import Problem
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.faults import Fault
+
+_DEEPEST = 8
+
+
+def working_copy(evidence: Evidence, faults: Sequence[Fault]) -> tuple[str, ...]:
+    """Another copy of the library behind `faults` that cures them, after those that it needs."""
+    problem = faults[0].problem
+    for copy in evidence.survey.copies_on_machine(problem.soname):
+        libraries = _with_dependencies(evidence, copy) if copy != problem.library else ()
+        if libraries and cures(evidence, faults, preload_for(evidence, faults, libraries)):
+            return libraries
+    return ()
+
+
+def preload_for(evidence: Evidence, faults: Sequence[Fault], libraries: Sequence[str]) -> Preload:
+    responsible = evidence.responsible_for(faults[0])
+    intruders = [fault.problem.library for fault in faults if fault.problem.library]
+    # Whichever import first pulls in the wrong copy settles the matter for the whole process.
+    rivals = {
+        one.distribution
+        for one in evidence.survey.linkage.loads
+        if set(intruders) & set(one.load.files)
+    }
+    users = {responsible, *(fault.user for fault in faults), *rivals}
+    modules = {
+        module.partition(".")[0]
+        for user in users
+        if not user.is_library_only or user is responsible
+        for module in evidence.survey.modules_of(user) or user.top_level
+    }
+    return Preload(
+        responsible.name,
+        tuple(dict.fromkeys(libraries)),
+        tuple(sorted(modules)),
+        intruder=next(iter(intruders), ""),
+    )
+
+
+def cures(evidence: Evidence, faults: Sequence[Fault], preload: Preload) -> bool:
+    """Whether, with this hook, the libraries behind `faults` give no trouble in any launch."""
+    sonames = {fault.problem.soname for fault in faults}
+    old = {fault.problem for fault in evidence.all_faults if fault.problem.soname not in sonames}
+
+    def is_trouble(problem: Problem) -> bool:
+        return problem not in old and (
+            problem.soname in sonames or problem.library in preload.libraries
+        )
+
+    roots = {fault.root for fault in faults}
+    return not any(
+        is_trouble(problem)
+        for user in {fault.user for fault in faults}
+        for launch in evidence.environment.variables
+        for native in evidence.survey.linkage.loads_of(user, launch, (preload,))
+        if native.file.path in roots
+        for problem in native.load.problems
+    )
+
+
+def _with_dependencies(evidence: Evidence, path: str, depth: int = 0) -> tuple[str, ...]:
+    """`path`, after whatever it needs that the loader would not find. Empty if it cannot load."""
+    survey, libraries = evidence.survey, list[str]()
+    for variables in evidence.environment.variables.values():
+        for _ in range(_DEEPEST):
+            preload = Preload("", tuple(libraries), ())
+            process = apply_preloads(survey.loader.start(variables), [preload])
+            problems = process.load(path)[1].problems
+            if not problems:
+                break
+            more = _stand_in(evidence, problems[0], depth) if depth < _DEEPEST else ()
+            if not set(more) - set(libraries):
+                return ()
+            libraries += more
+        else:
+            return ()
+    return tuple(dict.fromkeys((*libraries, path)))
+
+
+def _stand_in(evidence: Evidence, problem: Problem, depth: int) -> tuple[str, ...]:
+    folder = os.path.dirname(problem.needed_by)
+    copies = evidence.survey.copies_on_machine(problem.soname)
+    # Libraries from one folder belong together.
+    for copy in sorted(copies, key=lambda one: os.path.dirname(one) != folder):
+        if copy != problem.library and (found := _with_dependencies(evidence, copy, depth + 1)):
+            return found
+    return ()

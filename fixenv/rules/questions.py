@@ -1,0 +1,100 @@
+"""Decides which probes a diagnosis needs."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from fixenv.environment.survey import Survey
+from fixenv.model.distribution import Distribution, module_name
+from fixenv.model.files import is_inside
+from fixenv.model.probes import Probe, ProbeResult
+from fixenv.rules.faults import stem_of
+from fixenv.rules.judging import Diagnosis
+
+_MOST_FILES = 20
+
+
+def first_probes(
+    static: Diagnosis, imports: Sequence[str], also: Iterable[str] = ()
+) -> list[Probe]:
+    """Probe what has a recipe, what is under suspicion, and what the user or `also` names."""
+    survey = static.survey
+    suspects = {name for one in static.findings for name in (one.distribution, *one.culprits)}
+    suspects.update(one.distribution.name for one in survey.linkage.loads if one.load.assumed)
+    suspects.update(also)
+    asked: dict[str, list[str]] = {}
+    for module in imports:
+        asked.setdefault(_provider_of(survey, module), []).append(module)
+    probes = []
+    for name, distribution in survey.environment.active.items():
+        if name in suspects or name in asked or survey.catalog.recipe(name).modules:
+            probe = probe_of(survey, distribution, asked.pop(name, ()))
+            files = _doubtful_files(static, distribution)
+            probes += [replace(probe, files=files)] if probe.modules else []
+    probes += [Probe(name, tuple(modules), is_required=True) for name, modules in asked.items()]
+    return probes
+
+
+def bare_probes(survey: Survey, results: Sequence[ProbeResult]) -> list[Probe]:
+    """Repeat, without the caller's loader variables, each probe that they may have swayed."""
+    variables = survey.environment.variables
+    if "bare" not in variables:
+        return []
+    folders = [os.path.realpath(one) for one in survey.loader.folders_named_by(variables["caller"])]
+    return [
+        replace(result.probe, launch="bare")
+        for result in results
+        if result.failed
+        or result.failed_loads
+        or "LD_PRELOAD" in variables["caller"]
+        or any(is_inside(path, folder) for path in result.loaded for folder in folders)
+    ]
+
+
+def probe_of(survey: Survey, distribution: Distribution, asked: Sequence[str] = ()) -> Probe:
+    recipe, anchor = survey.catalog.recipe(distribution.name), survey.anchor
+    modules = () if distribution.is_library_only else survey.modules_of(distribution)
+    if modules and anchor and not recipe.modules and survey.linkage.extends_anchor(distribution):
+        # An extension has no path to the anchor's libraries: its users import the anchor first.
+        modules = (*survey.modules_of(anchor.distribution), *modules)
+    if not recipe.modules:
+        modules = (*modules, *_old_abi_modules(survey, distribution)) if modules else ()
+    return Probe(
+        distribution.name,
+        tuple(dict.fromkeys((*modules, *asked))),
+        job=recipe.job,
+        job_name=recipe.job_name,
+        is_required=bool(recipe.modules or asked),
+    )
+
+
+def _old_abi_modules(survey: Survey, distribution: Distribution) -> list[str]:
+    """A module built for an old C API complains when it is imported, which may be late."""
+    paths = {
+        survey.built_for_old_abi(distribution, abi)
+        for abi in survey.catalog.abi_break
+        if survey.is_past(abi)
+    }
+    files = [file for file in distribution.natives if file.path in paths]
+    names = (module_name(file.name) for file in files if survey.loader.is_extension(file.path))
+    return [name for name in names if name]
+
+
+def _provider_of(survey: Survey, module: str) -> str:
+    """The distribution behind a module, or else the module's own top-level name."""
+    parts = module.split(".")
+    for length in range(len(parts), 0, -1):
+        for distribution in survey.environment.active.values():
+            if ".".join(parts[:length]) in distribution.modules:
+                return distribution.name
+    return parts[0]
+
+
+def _doubtful_files(static: Diagnosis, distribution: Distribution) -> tuple[str, ...]:
+    """The files that the model says cannot load, for the real loader to try after the import."""
+    paths = (
+        one.file.path
+        for one in static.survey.linkage.loads
+        if one.distribution is distribution and stem_of(one.file.path) in static.needed_files
+    )
+    return tuple(dict.fromkeys(paths))[:_MOST_FILES]

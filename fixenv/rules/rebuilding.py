@@ -1,0 +1,68 @@
+"""What the rules about extensions share: the finding that asks for another build."""
+
+import re
+from collections.abc import Sequence
+
+from fixenv.model.distribution import Distribution
+from fixenv.model.findings import Finding, Install, Remedy, Severity
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.wording import describe_failure
+
+
+def needs_another_build(
+    evidence: Evidence,
+    rule: str,
+    distribution: Distribution,
+    summary: str,
+    lines: Sequence[str],
+    *,
+    host: str = "",
+    severity: Severity = "error",
+) -> Finding:
+    """`host` is what it must fit: by default the anchor."""
+    anchor = evidence.survey.anchor
+    host = host or (anchor.name if anchor else "")
+    remedies: list[Remedy] = [(Install(distribution.name),)]
+    declared = [
+        need
+        for need in evidence.survey.needs
+        if need.of is distribution and need.name == host and not need.is_met
+    ]
+    remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
+    installed = evidence.environment.active.get(host)
+    return Finding(
+        rule,
+        severity,
+        distribution.name,
+        summary,
+        (*lines, *(f"it requires {need}" for need in declared[:1])),
+        remedies=tuple(remedies),
+        advice=f"Give --find-links a wheel built for {installed or 'this environment'}, or build "
+        f"one: `pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
+        f"--no-binary :all: {distribution.name}`.",
+        culprits=frozenset([distribution.name]),
+    )
+
+
+def symptoms_of(evidence: Evidence, rule: str) -> dict[Distribution, tuple[str, str]]:
+    """Extensions whose failure a recipe puts down to `rule`: what it means, and what was seen."""
+    found: dict[Distribution, tuple[str, str]] = {}
+    troubled = {fault.user.name for fault in evidence.faults}
+    for failure in evidence.failures:
+        # Such messages are often only the echo of a file that did not load.
+        if troubled & evidence.touched_by(failure):
+            continue
+        owners = filter(None, map(evidence.environment.owner_of, reversed(failure.frames)))
+        extension = next((one for one in owners if is_extension(evidence, one)), None)
+        for symptom in evidence.catalog.symptom:
+            if extension and symptom.rule == rule and re.search(symptom.error, failure.error):
+                found.setdefault(extension, (symptom.meaning, describe_failure(failure)))
+    return found
+
+
+def is_extension(evidence: Evidence, distribution: Distribution) -> bool:
+    """Whether it is compiled against the anchor."""
+    return not evidence.catalog.is_anchor(distribution.name) and bool(
+        evidence.catalog.recipe(distribution.name).must_load
+        or evidence.survey.linkage.extends_anchor(distribution)
+    )

@@ -1,0 +1,131 @@
+import os
+from collections.abc import Iterator, Sequence
+
+from fixenv.environment.integrity import is_as_recorded
+from fixenv.environment.requirements import reachable
+from fixenv.model.distribution import Distribution, is_expendable
+from fixenv.model.findings import Action, Finding, Install, Reinstall, Remedy, RemoveTwin
+from fixenv.model.text import count, listing
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.rule import Rule
+from fixenv.rules.wording import describe_failure, describe_files
+
+# An __init__.py that only declares a namespace is shared on purpose, and is never this long.
+_LONGEST_NAMESPACE_INIT = 1024
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    for twins, contested in twin_groups(evidence):
+        if not evidence.culprits.isdisjoint(twin.name for twin in twins):
+            continue
+        overwritten = {twin: _overwritten(evidence, twin, contested) for twin in twins}
+        ranked = sorted(
+            twins, key=lambda twin: (_rank(evidence, twin, twins), bool(overwritten[twin]))
+        )
+        winner = ranked[0]
+        harms = list(_harms(evidence, ranked, overwritten[winner]))
+        example = evidence.environment.shown(min(contested, key=lambda path: path.endswith(".py")))
+        names = " ".join(twin.name for twin in ranked)
+        yield Finding(
+            RULE.name,
+            "error" if harms else "warning",
+            winner.name,
+            f"{listing(map(str, ranked))} write the same files",
+            (f"they share {count(len(contested), 'file')}, such as {example}", *harms),
+            remedies=tuple(_remedy(evidence, choice, ranked) for choice in ranked),
+            advice=f"Run `pip uninstall {names}`, all at once, then install only one.",
+            culprits=frozenset(twin.name for twin in twins),
+        )
+
+
+def twin_groups(evidence: Evidence) -> Iterator[tuple[list[Distribution], list[str]]]:
+    """Each set of distributions that claim the same code, with the files in question."""
+    active = evidence.environment.active
+    first_claim: dict[str, str] = {}
+    rivals: dict[str, set[str]] = {}
+    contested: dict[str, list[str]] = {}
+    for distribution in active.values():
+        for file in distribution.code if distribution.record else ():
+            other = first_claim.setdefault(file.path, distribution.name)
+            if other != distribution.name and _is_substantial(evidence, file.name, file.path):
+                rivals.setdefault(other, set()).add(distribution.name)
+                rivals.setdefault(distribution.name, set()).add(other)
+                contested.setdefault(other, []).append(file.path)
+    for names in dict.fromkeys(tuple(sorted(reachable([name], rivals))) for name in rivals):
+        paths = {path for name in names for path in contested.get(name, ())}
+        yield [active[name] for name in names], sorted(paths)
+
+
+def _is_substantial(evidence: Evidence, name: str, path: str) -> bool:
+    if is_expendable(name) or (name.startswith("../") and name.endswith(".py")):
+        return False
+    size = evidence.environment.files.size(path) or 0
+    return os.path.basename(name) != "__init__.py" or size > _LONGEST_NAMESPACE_INIT
+
+
+def _overwritten(evidence: Evidence, twin: Distribution, contested: Sequence[str]) -> list[str]:
+    """Its files that hold a twin's content now, or are gone."""
+    files, shared = evidence.environment.files, set(contested)
+    return [
+        file.name
+        for file in twin.record
+        if (path := twin.path_of(file.name)) in shared and not is_as_recorded(file, path, files)
+    ]
+
+
+def _rank(evidence: Evidence, twin: Distribution, twins: Sequence[Distribution]) -> tuple[int, ...]:
+    """Lower is better: what the anchor requires, then the GPU build, then the fuller one."""
+    survey = evidence.survey
+    is_pinned = survey.anchor is not None and twin.name in reachable(
+        [survey.anchor.name], survey.dependencies
+    )
+    pinned = 0 if is_pinned and twin.is_library_only else 1
+    for recipe in evidence.catalog.twins:
+        ranks = {name: rank for rank, names in enumerate(recipe.ranks) for name in names}
+        if all(one.name in ranks for one in twins):
+            return pinned, ranks[twin.name]
+    natives = {file.name for file in twin.natives}
+    fuller = sum(natives < {file.name for file in other.natives} for other in twins)
+    return pinned, not survey.is_gpu_build(twin), fuller
+
+
+def _harms(
+    evidence: Evidence, ranked: Sequence[Distribution], overwritten: Sequence[str]
+) -> Iterator[str]:
+    winner, files = ranked[0], evidence.environment.files
+    gone = [name for name in overwritten if not files.exists(winner.path_of(name))]
+    if gone:
+        yield describe_files(gone, "missing")
+    elif overwritten and _rank(evidence, winner, ranked) < _rank(evidence, ranked[-1], ranked):
+        yield f"{count(len(overwritten), 'file')} of {winner.name}, the fuller one, got overwritten"
+    names = {twin.name for twin in ranked}
+    failures = [one for one in evidence.failures if evidence.failed_in(one) in names]
+    yield from map(describe_failure, failures[:1])
+
+
+def _remedy(evidence: Evidence, winner: Distribution, ranked: Sequence[Distribution]) -> Remedy:
+    actions: list[Action] = []
+    names = {twin.name for twin in ranked}
+    for twin in ranked:
+        if twin is winner:
+            continue
+        if set(evidence.survey.dependents.get(twin.name, ())) - names:
+            # It has to stay listed, so it goes underneath the winner, at the same version.
+            same = twin.version == winner.version or twin.is_library_only
+            actions.append(Reinstall(twin) if same else Install(twin.name, f"=={winner.version}"))
+        else:
+            is_fuller = _rank(evidence, twin, ranked) < _rank(evidence, winner, ranked)
+            actions.append(RemoveTwin(twin.name, loses_capability=is_fuller))
+    return *actions, Reinstall(winner)
+
+
+RULE = Rule(
+    "twin-packages",
+    check,
+    meaning="Two distributions, such as onnxruntime and onnxruntime-gpu, write the same files. "
+    "Twins that work are a warning. It is an error when the plain one has overwritten the GPU or "
+    "fuller one, or when the import fails.",
+    symptom="AttributeError: module 'onnxruntime' has no attribute 'SessionOptions'",
+    repair="Removes them all, then installs the GPU or fuller one. If another package requires "
+    "the plain one, both stay, at the same version, and the winner is installed last.",
+)

@@ -1,0 +1,92 @@
+from collections.abc import Iterator
+
+from fixenv.binaries.symbols import PYTHON
+from fixenv.environment.tags import accepted_tags
+from fixenv.model.distribution import Distribution, is_expendable
+from fixenv.model.findings import Finding, Install
+from fixenv.rules.evidence import Evidence
+from fixenv.rules.rule import Rule
+from fixenv.rules.wording import describe_failure, describe_faults, describe_files
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    interpreter = evidence.environment.interpreter
+    faults = evidence.by_distribution(
+        fault
+        for fault in evidence.faults
+        if fault.problem.soname == PYTHON
+        or (fault.problem.kind == "foreign" and fault.problem.library == fault.problem.needed_by)
+    )
+    for distribution in evidence.environment.active.values():
+        if distribution.name in evidence.culprits:
+            continue
+        own = faults.get(distribution, [])
+        stranded = _stranded_modules(evidence, distribution)
+        is_mistagged = bool(distribution.tags) and accepted_tags(interpreter).keys().isdisjoint(
+            distribution.tags
+        )
+        is_harmed = bool(own) or _is_harmed(evidence, distribution, stranded, is_mistagged)
+        if not (is_harmed or (stranded and is_mistagged)):
+            continue
+        lines = [f"its wheel is tagged {distribution.tags[0]}"] if is_mistagged else []
+        if stranded:
+            files = [evidence.environment.shown(distribution.modules[one][0]) for one in stranded]
+            lines.append(describe_files(files, f"invisible to Python {interpreter.version_text}"))
+        failure = evidence.failure_of(distribution.name)
+        yield Finding(
+            RULE.name,
+            "error" if is_harmed else "warning",
+            distribution.name,
+            f"{distribution} was built for another Python, system or processor",
+            (
+                *lines,
+                *describe_faults(evidence, own),
+                *map(describe_failure, filter(None, [failure])),
+            ),
+            remedies=((Install(distribution.name),),),
+            advice=f"Install {distribution.name} with this environment's own Python.",
+            culprits=frozenset([distribution.name]),
+        )
+
+
+def _stranded_modules(evidence: Evidence, distribution: Distribution) -> list[str]:
+    """Modules that exist only as files which this interpreter does not look for."""
+    suffixes = (".py", *evidence.environment.interpreter.extension_suffixes)
+    return [
+        module
+        for module, paths in (distribution.modules.items() if distribution.natives else ())
+        if not is_expendable(module.replace(".", "/"))
+        and not any(
+            path.endswith(f"/{module.rpartition('.')[2]}{end}")
+            for path in paths
+            for end in suffixes
+        )
+        and not any(path.endswith("/__init__.py") for path in paths)
+    ]
+
+
+def _is_harmed(
+    evidence: Evidence, distribution: Distribution, stranded: list[str], is_mistagged: bool
+) -> bool:
+    if not stranded:
+        return False
+    reach = evidence.survey.reach(distribution)
+    if not evidence.has_passed(distribution.name) and reach.required.intersection(stranded):
+        return True
+    if is_mistagged:
+        # Some packages try their compiled speed-ups, and fall back to Python.
+        return evidence.failure_of(distribution.name) is not None or not reach.tried.intersection(
+            stranded
+        )
+    return any(failure.missing_module in stranded for failure in evidence.failures)
+
+
+RULE = Rule(
+    "wrong-platform",
+    check,
+    meaning="A distribution's compiled files are for another Python version, operating system or "
+    "processor. That happens when site-packages is copied, or Python is upgraded under it. It is "
+    "only a warning where the package falls back to plain Python.",
+    symptom="ImportError: cv2.so: undefined symbol: PyCObject_Type",
+    repair="Installs the wheel for this interpreter, at the same version if there is one.",
+)

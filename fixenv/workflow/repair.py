@@ -1,0 +1,254 @@
+"""One repair: up to three rounds of plan, confirm, execute and verify, under one journal."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Protocol
+
+from fixenv.environment.distributions import find_distributions
+from fixenv.execution.lock import locked
+from fixenv.execution.transaction import Transaction
+from fixenv.execution.undo import roll_back
+from fixenv.installers.finder import Finder
+from fixenv.installers.pip_install import find_pip
+from fixenv.installers.pip_process import finding_variables
+from fixenv.model.distribution import Distribution
+from fixenv.model.environment import Environment
+from fixenv.model.errors import FixenvError, SourceUnreachableError
+from fixenv.model.findings import Finding
+from fixenv.model.options import RepairOptions
+from fixenv.model.plan import Plan, VerifyStep, describe_step
+from fixenv.planning.planner import Planner
+from fixenv.planning.supply import Supply
+from fixenv.rules.judging import Diagnosis
+from fixenv.workflow import verify
+from fixenv.workflow.diagnose import Examiner
+
+MOST_ROUNDS = 3
+# Larger wheels are not downloaded until the user has agreed to the plan.
+LARGEST_CHECKED_EARLY = 100_000_000
+
+Mode = Literal["ask", "yes", "dry-run", "no-terminal"]
+Outcome = Literal[
+    "healthy",
+    "repaired",
+    "partial",
+    "no-repair",
+    "dry-run",
+    "declined",
+    "unconfirmed",
+    "unreachable",
+    "rolled-back",
+    "interrupted",
+]
+
+
+class Operator(Protocol):
+    """Whoever is shown the plans, and decides."""
+
+    def show_plan(self, plan: Plan) -> None: ...
+
+    def show_uncovered(self, findings: Sequence[Finding]) -> None: ...
+
+    def choose(self, plans: Sequence[Plan]) -> int | None:
+        """Show the plans, best first. Returns which one to execute, if any."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    outcome: Outcome
+    plans: tuple[Plan, ...] = ()
+    """One for each round, the last of which may not have been executed."""
+    remaining: tuple[Finding, ...] = ()
+    failure: str = ""
+    seconds: float = 0.0
+
+    @property
+    def changed(self) -> bool:
+        return self.outcome in ("repaired", "partial")
+
+
+def repair(
+    examiner: Examiner, diagnosis: Diagnosis, options: RepairOptions, mode: Mode, operator: Operator
+) -> Repair:
+    is_wanted = options.include_warnings and any(
+        finding.severity == "warning" and finding.remedies for finding in diagnosis.findings
+    )
+    if not (diagnosis.errors or is_wanted):
+        return Repair("healthy", remaining=diagnosis.findings)
+    with _download_folder() as folder:
+        environment = diagnosis.survey.environment
+        variables = finding_variables(environment.interpreter, examiner.variables)
+        finder = Finder(environment.interpreter, variables, folder, examiner.progress)
+        supply = Supply(environment, options, variables)
+        return _Run(examiner, options, mode, operator, finder, supply).start(diagnosis)
+
+
+class _Run:
+    def __init__(
+        self,
+        examiner: Examiner,
+        options: RepairOptions,
+        mode: Mode,
+        operator: Operator,
+        finder: Finder,
+        supply: Supply,
+    ) -> None:
+        self._examiner = examiner
+        self._options = options
+        self._mode = mode
+        self._operator = operator
+        self._finder = finder
+        self._supply = supply
+        self._plans: list[Plan] = []
+        self._seconds = 0.0
+
+    def start(self, diagnosis: Diagnosis) -> Repair:
+        plan, refusal = self._agree(diagnosis)
+        if refusal:
+            is_fine = refusal == "no-repair" and not diagnosis.errors
+            return Repair("healthy" if is_fine else refusal, (plan,), diagnosis.findings)
+        environment = diagnosis.survey.environment
+        pip = self._pip_for(environment, plan)
+        prefix = Path(environment.interpreter.prefix)
+        with locked(prefix):
+            _require_unchanged(environment)
+            transaction = Transaction(prefix, self._examiner.progress)
+            try:
+                after = self._rounds(transaction, diagnosis, plan, pip)
+                transaction.commit()
+            except BaseException as error:
+                roll_back(transaction.journal, "rolled-back")
+                if not isinstance(error, FixenvError | OSError | KeyboardInterrupt):
+                    raise
+                outcome: Outcome = "rolled-back" if isinstance(error, Exception) else "interrupted"
+                return Repair(outcome, tuple(self._plans), diagnosis.findings, str(error))
+        outcome = "partial" if after.errors else "repaired"
+        return Repair(outcome, tuple(self._plans), after.findings, seconds=self._seconds)
+
+    def _rounds(
+        self, transaction: Transaction, first: Diagnosis, plan: Plan, pip: str
+    ) -> Diagnosis:
+        diagnosis, cures = first, list[Finding]()
+        for number in range(1, MOST_ROUNDS + 1):
+            started = time.monotonic()
+            self._plans.append(plan)
+            cures += plan.cures
+            diagnosis = self._execute(transaction, first, diagnosis, plan, pip)
+            self._seconds += time.monotonic() - started
+            tried = {one.key for one in cures} | {
+                o.finding.key for p in self._plans for o in p.obstacles
+            }
+            uncovered = [finding for finding in diagnosis.errors if finding.key not in tried]
+            if not uncovered or number == MOST_ROUNDS:
+                break
+            self._operator.show_uncovered(uncovered)
+            plan, refusal = self._agree(replace(diagnosis, findings=tuple(uncovered)))
+            if refusal:
+                self._plans.append(plan)
+                break
+            pip = pip or self._pip_for(diagnosis.survey.environment, plan)
+        verify.check_it_helped(first, diagnosis, cures)
+        return diagnosis
+
+    def _execute(
+        self, transaction: Transaction, first: Diagnosis, before: Diagnosis, plan: Plan, pip: str
+    ) -> Diagnosis:
+        examiner, limit = self._examiner, self._examiner.options.time_limit
+        examiner.progress.working("Noting what works today")
+        witnesses = verify.find_witnesses(before, plan, limit)
+        transaction.execute(plan, before.survey.environment, pip)
+        survey = examiner.survey()
+        verify.check_pip_agrees(survey.environment, plan)
+        proofs = [step for step in plan.steps if isinstance(step, VerifyStep)]
+        named = {probe.subject for step in proofs for probe in step.probes}
+        failed = {one.probe.subject for one in (*first.results, *before.results) if one.failed}
+        after = examiner.diagnose(survey, also=named | failed)
+        verify.check_no_new_errors(first, after)
+        verify.check_witnesses(survey.environment, witnesses, limit)
+        if not named & after.broken:
+            examiner.progress.finished(describe_step(proofs[0]))
+        return after
+
+    def _agree(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
+        """Make a plan and get it confirmed. If there is none to execute, also say why."""
+        limit = None if self._mode == "yes" else LARGEST_CHECKED_EARLY
+        planner = Planner(
+            diagnosis, self._examiner.options, self._options, self._finder, self._supply, limit
+        )
+        while True:
+            self._examiner.progress.working("Planning")
+            plan = planner.plan()
+            if any(obstacle.is_unreachable for obstacle in plan.obstacles):
+                return plan, "unreachable"
+            if self._mode != "ask":
+                return plan, self._unattended(plan)
+            offers = [one for one in (planner, *planner.alternatives()) if one.plan().steps]
+            if not offers:
+                return plan, "no-repair"
+            choice = self._operator.choose([offer.plan() for offer in offers])
+            if choice is None:
+                return plan if plan.steps else offers[0].plan(), "declined"
+            confirmed, planner = offers[choice].plan(), replace(offers[choice], size_limit=None)
+            # Checking the large wheels may rule one out. What takes its place is a new plan.
+            if confirmed.is_checked:
+                return confirmed, None
+            if planner.plan().changes == confirmed.changes:
+                return planner.plan(), None
+
+    def _unattended(self, plan: Plan) -> Outcome | None:
+        if not plan.steps:
+            return "no-repair"
+        self._operator.show_plan(plan)
+        if self._mode == "dry-run":
+            return "dry-run"
+        if "system" in plan.needs - self._options.allow:
+            raise FixenvError(
+                "this Python is managed by the operating system (PEP 668), so it was left alone",
+                "Use a virtual environment, or add --allow system if you mean to change it.",
+            )
+        return "unconfirmed" if self._mode == "no-terminal" else None
+
+    def _pip_for(self, environment: Environment, plan: Plan) -> str:
+        def download() -> str:
+            listings = [self._finder.list_wheels(one, "pip") for one in self._supply.configured]
+            links = [link for listing in listings for link in listing.links]
+            if newest := max(links, key=lambda link: link.version, default=None):
+                return self._finder.fetch(newest) or ""
+            is_outage = any(listing.outages for listing in listings)
+            raise (SourceUnreachableError if is_outage else FixenvError)(
+                f"no pip for Python {environment.interpreter.version_text} is at hand",
+                "Install pip in the environment, and try again.",
+            )
+
+        return find_pip(environment, download) if plan.installs else ""
+
+
+def _require_unchanged(environment: Environment) -> None:
+    def state(distributions: Sequence[Distribution]) -> list[object]:
+        return [(one.metadata_path, one.version, one.record) for one in distributions]
+
+    if state(find_distributions(environment.interpreter)) != state(environment.distributions):
+        raise FixenvError(
+            "the environment changed while the plan was being made, so nothing was done",
+            "Run fixenv again.",
+        )
+
+
+@contextlib.contextmanager
+def _download_folder() -> Iterator[str]:
+    """A scratch folder in the user's cache: the system's own is often too small for CUDA wheels."""
+    cache = os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fixenv"
+    )
+    try:
+        os.makedirs(cache, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix="run-", dir=cache)
+    except OSError:
+        scratch = tempfile.TemporaryDirectory(prefix="fixenv-")
+    with scratch as folder:
+        yield os.path.abspath(folder)

@@ -1,0 +1,87 @@
+"""Judges a repair by what works afterwards."""
+
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from fixenv.environment.probing import run_probes
+from fixenv.environment.requirements import reachable
+from fixenv.installers.pip_install import pip_view
+from fixenv.model.distribution import parse_version
+from fixenv.model.environment import Environment
+from fixenv.model.errors import StepFailedError
+from fixenv.model.findings import Finding
+from fixenv.model.plan import Plan
+from fixenv.model.probes import Probe
+from fixenv.rules.judging import Diagnosis
+from fixenv.rules.questions import probe_of
+from fixenv.rules.wording import describe_failure
+
+_MOST_WITNESSES = 16
+
+
+def find_witnesses(before: Diagnosis, plan: Plan, time_limit: float) -> list[Probe]:
+    """Imports that work today and rest on something whose version the plan changes."""
+    survey = before.survey
+    active = survey.environment.active
+    moved = [
+        s.name for s in plan.installs if s.name in active and active[s.name].version != s.version
+    ]
+    names = {name for one in moved for name in survey.dependents.get(one, ())}
+    names -= {step.name for step in plan.installs} | before.broken
+    names -= {result.probe.subject for result in before.results if result.probe.is_required}
+    # Compiled packages are the likeliest to notice.
+    ranked = sorted((active[name] for name in names), key=lambda one: (not one.natives, one.name))
+    probes = [probe for one in ranked[:_MOST_WITNESSES] if (probe := probe_of(survey, one)).modules]
+    return [
+        one.probe for one in run_probes(survey.environment, probes, time_limit) if not one.failed
+    ]
+
+
+def check_witnesses(
+    environment: Environment, witnesses: Sequence[Probe], time_limit: float
+) -> None:
+    for result in run_probes(environment, witnesses, time_limit):
+        if result.failed:
+            raise StepFailedError(
+                f"the repair broke {result.probe.subject}: {describe_failure(result)}"
+            )
+
+
+def check_pip_agrees(environment: Environment, plan: Plan) -> None:
+    expected: dict[str, Version | None] = {
+        step.distribution.name: None for step in plan.removals if step.distribution
+    }
+    expected.update((step.name, Version(step.version)) for step in plan.installs)
+    seen = pip_view(environment) if expected else {}
+    for name, version in expected.items():
+        if parse_version(seen.get(name, "")) != version:
+            raise StepFailedError(
+                f"pip sees {name} {seen.get(name, 'nowhere')}, and the plan has {version or 'none'}"
+            )
+
+
+def check_no_new_errors(before: Diagnosis, after: Diagnosis) -> None:
+    """An error in something that could not work before was uncovered, not caused."""
+    working = {one.probe.subject for one in before.results} - {
+        one.probe.subject for one in before.results if one.failed
+    }
+    hidden = set(reachable(before.broken, before.survey.dependents)) - (working - before.broken)
+    for finding in after.errors:
+        if finding.distribution not in hidden:
+            raise StepFailedError(f"the repair brought a new error: {_brief(finding)}")
+
+
+def check_it_helped(before: Diagnosis, after: Diagnosis, cures: Sequence[Finding]) -> None:
+    left = {(finding.key, finding.severity) for finding in after.findings}
+    for cure in cures:
+        if (cure.key, cure.severity) not in left and cure.distribution not in after.broken:
+            return
+    if before.broken - after.broken:
+        return
+    remaining = [_brief(finding) for finding in after.findings if finding.severity != "note"]
+    raise StepFailedError(f"the repair did not help: {next(iter(remaining), 'nothing changed')}")
+
+
+def _brief(finding: Finding) -> str:
+    return "; ".join((finding.summary, *finding.evidence[:1]))

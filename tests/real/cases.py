@@ -1,0 +1,60 @@
+"""Builds the environments that cases.toml describes."""
+
+import os
+import string
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomlkit
+
+from tests.real.pages import scatter_pages
+from tests.support.tools import find_python, run, uv
+
+CASES = tomlkit.parse(Path(__file__).with_name("cases.toml").read_text()).unwrap()
+
+
+@dataclass(frozen=True)
+class Built:
+    prefix: Path
+    python: Path
+    args: list[str]
+    job_variables: dict[str, str]
+    terminal_variables: dict[str, str]
+
+
+def build(case, folder):
+    prefix = folder / "env"
+    python = prefix / "bin" / "python"
+    _create(case, prefix)
+    # uv links from its cache, which makes a 5 GB environment a matter of seconds.
+    if "install" in case:
+        uv("pip", "install", "--python", python, *case["install"])
+    if "force" in case:
+        uv("pip", "install", "--python", python, "--no-deps", *case["force"])
+    if "remove" in case:
+        run(python, "-m", "pip", "uninstall", "-y", *case["remove"])
+    names = {
+        "ENV": str(prefix),
+        "PY": str(python),
+        "SITE": str(prefix / "lib" / f"python{case['python']}" / "site-packages"),
+        "CASE": str(folder),
+        "PAGES": str(scatter_pages()) if "$PAGES" in str(case) else "",
+    }
+    if "shell" in case:
+        run("bash", "-euc", case["shell"], env={**os.environ, **names})
+
+    def expand(text):
+        return string.Template(text).substitute(names)
+
+    job = {name: expand(value) for name, value in case.get("environ", {}).items()}
+    terminal = {name: expand(value) for name, value in case.get("terminal", {}).items()}
+    args = [expand(word) for word in case.get("args", [])]
+    return Built(prefix, python, args, job, {**job, **terminal})
+
+
+def _create(case, prefix):
+    if "conda" in case:
+        packages = [f"python={case['python']}", "pip", *case["conda"]]
+        run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", *packages)
+    else:
+        run(find_python(case["python"]), "-m", "venv", prefix)

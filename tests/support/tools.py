@@ -1,0 +1,49 @@
+"""Finds the programs and interpreters that the tests run, and the folder that caches downloads."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CACHE = Path(os.environ.get("FIXENV_TEST_CACHE") or Path.home() / ".cache" / "fixenv-tests")
+
+
+def run(*command, **options):
+    """Run a set-up command, and show its output only if it fails."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, f"{words} failed:\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def uv(*arguments, **options):
+    return run(sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments, **options)
+
+
+@functools.cache
+def find_python(version):
+    """Return a CPython such as "3.8" from pyenv, PATH or conda-forge, or None if there is none."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    private = CACHE / f"python-{version}"
+    candidates = [
+        *sorted(pyenv.glob(f"versions/{version}.*/bin/python")),
+        shutil.which(f"python{version}"),
+        private / "bin" / "python",
+    ]
+    for candidate in candidates:
+        if candidate and _starts(candidate):
+            return Path(candidate)
+    if not shutil.which("micromamba"):
+        return None
+    run("micromamba", "create", "-yq", "-p", private, "-c", "conda-forge", f"python={version}")
+    return private / "bin" / "python"
+
+
+def _starts(python):
+    try:
+        command = [python, "-c", "import ensurepip"]
+        return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False
