@@ -281,7 +281,9 @@ class _Linker:
         scope = (*needs.values(), *self._process.shared, *self._scope.values())
         excused = {problem.soname for problem in (*problems, *old)}
         missing = [one for one in unresolved(library, scope) if one.soname not in excused]
-        others = self._neighbour_libraries() if missing else ()
+        # A second copy of a library that is loaded already cannot take its place.
+        near = self._neighbour_libraries() if missing else ()
+        others = [other for other in near if other.file.soname not in needs]
         lacking = _beyond_reach_of(others, missing)
         if len(lacking) < len(missing):
             reachable = [symbol for symbol in missing if symbol not in lacking]

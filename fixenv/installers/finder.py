@@ -22,8 +22,9 @@ from fixenv.model.interpreter import Interpreter
 from fixenv.model.progress import Progress
 
 _TIME_LIMIT = 900
-# pip has no command that lists files, but its debug log has long had these two lines.
+# pip has no command that lists files, but its debug log has long had these lines.
 _FOUND = re.compile(r"^\s*Found link (\S+)(?: \(from (\S+)\))?", re.MULTILINE)
+_FOUND_LOCALLY = re.compile(r"^\s*Local files found: (.*)", re.MULTILINE)
 _NOT_FETCHED = re.compile(r"^\s*Could not fetch URL (\S+): (.*) - skipping", re.MULTILINE)
 _PROGRESS = re.compile(r"Progress (\d+) of (\d+)")
 _FINAL_ANSWER = re.compile(
@@ -156,7 +157,9 @@ class Finder:
 
     def _parse(self, source: Source, name: str, output: str, timed_out: bool) -> Listing:
         accepted, ranked = accepted_tags(self._interpreter), []
-        for url, page in _FOUND.findall(output):
+        paths = re.findall(r"(.+?\.whl)(?:, |$)", ", ".join(_FOUND_LOCALLY.findall(output)))
+        local = [(Path(path).as_uri(), "") for path in paths if os.path.isabs(path)]
+        for url, page in (*_FOUND.findall(output), *local):
             filename = unquote(urlsplit(url).path.rpartition("/")[2])
             try:
                 project, version, _, tags = parse_wheel_filename(filename)

@@ -2,27 +2,19 @@
 
 import os
 import string
-from dataclasses import dataclass
 from pathlib import Path
 
 import tomlkit
 
 from tests.real.pages import scatter_pages
+from tests.support.driving import Target
 from tests.support.tools import find_python, run, uv
 
 CASES = tomlkit.parse(Path(__file__).with_name("cases.toml").read_text()).unwrap()
 
 
-@dataclass(frozen=True)
-class Built:
-    prefix: Path
-    python: Path
-    args: list[str]
-    job_variables: dict[str, str]
-    terminal_variables: dict[str, str]
-
-
 def build(case, folder):
+    """Returns the environment, and the arguments for repairing it."""
     prefix = folder / "env"
     python = prefix / "bin" / "python"
     _create(case, prefix)
@@ -46,10 +38,11 @@ def build(case, folder):
     def expand(text):
         return string.Template(text).substitute(names)
 
-    job = {name: expand(value) for name, value in case.get("environ", {}).items()}
-    terminal = {name: expand(value) for name, value in case.get("terminal", {}).items()}
-    args = [expand(word) for word in case.get("args", [])]
-    return Built(prefix, python, args, job, {**job, **terminal})
+    (folder / "work").mkdir()
+    target = Target(prefix, folder / "work")
+    target.set_everywhere(**{name: expand(text) for name, text in case.get("environ", {}).items()})
+    target.variables.update({name: expand(text) for name, text in case.get("terminal", {}).items()})
+    return target, [expand(word) for word in case.get("args", [])]
 
 
 def _create(case, prefix):

@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import families  # noqa: E402
+from tests.support.lab import Lab  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def mismatched(lab):
+    """`addon` was built for core 1 and stands beside core 2. The index has a build that fits."""
+    lab.install(families.core("2.0"))
+    lab.install(families.addon("1.0", built_for=1))
+    lab.publish(families.addon("1.1", built_for=2))
+    return lab

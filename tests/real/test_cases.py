@@ -1,0 +1,81 @@
+"""Real packages, really broken."""
+
+import shutil
+
+import pytest
+
+from tests.real.cases import CASES, build
+from tests.real.pages import scatter_pages, write_page
+from tests.support.server import refusing
+
+pytestmark = pytest.mark.real
+
+# The rest need a torch download of their own, or minutes of compiling.
+IN_CI = {
+    "cusparse-present-but-not-found",
+    "healthy-science",
+    "install-interrupted",
+    "opencv-twin-removed",
+    "pandas-built-for-numpy-1",
+    "torchvision-for-newer-torch",
+}
+
+
+def cases(*, broken):
+    return [
+        pytest.param(name, marks=[pytest.mark.ci] if name in IN_CI else [])
+        for name, case in CASES.items()
+        if ("error" in case) == broken and "conda" not in case
+    ]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def check_broken(case, target, arguments):
+    before, versions = target.snapshot(), target.versions()
+    diagnosis = target.diagnose()
+    assert diagnosis.code == 1
+    [(rule, _)] = diagnosis.found()
+    assert rule in case["cause"]
+    dry_run = target.fixenv("repair", "--dry-run", "--json", *arguments)
+    assert (dry_run.code, dry_run.json["outcome"]) == (1, "dry-run"), dry_run.output
+    assert target.snapshot() == before
+
+    def check():
+        assert all(target.versions()[name] == versions[name] for name in case.get("keep", ()))
+        target.assert_refused(*arguments, code=0, outcome="healthy")
+
+    target.assert_cured(case["work"], case["error"], None, *arguments, then=check)
+
+
+def check_healthy(case, target):
+    assert target.run(case["work"]).code == 0
+    target.assert_silent()
+    target.assert_refused(code=0, outcome="healthy")
+    assert not (target.prefix / ".fixenv").exists()
+
+
+@pytest.mark.parametrize("name", cases(broken=True))
+def test_broken(name, folder):
+    check_broken(CASES[name], *build(CASES[name], folder))
+
+
+@pytest.mark.parametrize("name", cases(broken=False))
+def test_healthy(name, folder):
+    check_healthy(CASES[name], build(CASES[name], folder)[0])
+
+
+def test_sources_that_cannot_help(folder):
+    target, _ = build(CASES["scatter-for-older-torch"], folder)
+    pages = folder / "pages"
+    pages.mkdir()
+    assert "no wheel of torch-scatter" in target.assert_refused("--mirror", f"pyg={pages}").stderr
+    write_page(pages, "1.12.0", next(scatter_pages().glob("torch-1.11.0+cpu/*.whl")))
+    [obstacle] = target.assert_refused("--mirror", f"pyg={pages}").json["plans"][0]["obstacles"]
+    assert "is_contiguous_nondefault_policy_impl" in obstacle["reasons"][0]
+    with refusing() as address:
+        target.assert_refused("--mirror", f"pyg={address}", code=5, outcome="unreachable")

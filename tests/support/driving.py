@@ -1,0 +1,162 @@
+"""Runs fixenv and users' jobs as a user would, and checks the promises that every repair makes."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+FIXENV = [sys.executable, "-m", "fixenv"]
+_STEERING = ("LD_", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT", "CUDA_", "UV_")
+
+
+def clean_variables():
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(_STEERING)}
+    return {**variables, "FIXENV_DEBUG": "1", "PYTHONNOUSERSITE": "1"}
+
+
+@dataclass(frozen=True)
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def found(self, severity="error"):
+        findings = self.json["findings"]
+        return [
+            (one["rule"], one["distribution"]) for one in findings if one["severity"] == severity
+        ]
+
+    @property
+    def steps(self):
+        return [step["description"] for plan in self.json["plans"] for step in plan["steps"]]
+
+
+def run_program(command, variables, folder):
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=variables,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    return Run(done.returncode, done.stdout, done.stderr)
+
+
+def snapshot(prefix):
+    """Every path in an environment with its mode and content, but for bytecode and fixenv's store."""
+    state = {}
+    for folder, folders, files in os.walk(prefix):
+        folders[:] = [name for name in folders if name not in ("__pycache__", ".fixenv")]
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            state[str(path.relative_to(prefix))] = (path.lstat().st_mode, _content(path))
+    return state
+
+
+_hashes = {}
+
+
+def _content(path):
+    if path.is_symlink() or path.is_dir():
+        return os.readlink(path) if path.is_symlink() else None
+    status = path.stat()
+    # Real environments hold gigabytes. Any write to a file changes its ctime.
+    key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+    if key not in _hashes:
+        with path.open("rb") as file:
+            digest = hashlib.sha256()
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+        _hashes[key] = digest.hexdigest()
+    return _hashes[key]
+
+
+class Target:
+    """An environment that a test made. `variables` go to fixenv, and `job_variables` to the job."""
+
+    def __init__(self, prefix, folder):
+        self.prefix = prefix
+        self.python = prefix / "bin" / "python"
+        self.folder = folder
+        self.variables = clean_variables()
+        self.job_variables = clean_variables()
+
+    @property
+    def site(self):
+        return next(
+            p for p in self.prefix.glob("lib/python3.*/site-packages") if not p.parent.is_symlink()
+        )
+
+    def set_everywhere(self, **variables):
+        for group in (self.variables, self.job_variables):
+            group.update({name: str(value) for name, value in variables.items()})
+
+    def command(self, command, *arguments):
+        return [*FIXENV, command, "--prefix", str(self.prefix), *map(str, arguments)]
+
+    def fixenv(self, command, *arguments):
+        result = run_program(self.command(command, *arguments), self.variables, self.folder)
+        assert 'File "' + str(Path(__file__).parents[2] / "fixenv" / "cli") not in result.output
+        return result
+
+    def diagnose(self, *arguments):
+        return self.fixenv("diagnose", "--json", *arguments)
+
+    def repair(self, *arguments):
+        return self.fixenv("repair", "--json", "--yes", *arguments)
+
+    def run(self, code):
+        return run_program([self.python, "-B", "-c", code], self.job_variables, self.folder)
+
+    def versions(self):
+        stems = (path.stem.partition("-") for path in self.site.glob("[!~]*.dist-info"))
+        return {name.replace("_", "-").lower(): version for name, _, version in sorted(stems)}
+
+    def snapshot(self):
+        return snapshot(self.prefix)
+
+    def assert_cured(self, job, error, found, *arguments, then=None):
+        """The job fails; the repair names the cause and cures it; one undo restores every byte."""
+        failure = self.run(job)
+        assert failure.code != 0
+        assert re.search(error, failure.output), failure.output
+        before = self.snapshot()
+        repair = self.repair(*arguments)
+        assert (repair.code, repair.json["outcome"]) == (0, "repaired"), repair.output
+        assert repair.json["changed"]
+        assert found is None or repair.found() == found, repair.stderr
+        success = self.run(job)
+        assert success.code == 0, success.output
+        if then:
+            then()
+        undo = self.fixenv("undo", "--yes")
+        assert undo.code == 0, undo.output
+        assert self.snapshot() == before
+        return repair
+
+    def assert_refused(self, *arguments, code=1, outcome="no-repair"):
+        before = self.snapshot()
+        repair = self.repair(*arguments)
+        assert (repair.code, repair.json["outcome"]) == (code, outcome), repair.output
+        assert not repair.json["changed"]
+        assert self.snapshot() == before
+        return repair
+
+    def assert_silent(self, *arguments):
+        for mode in ([], ["--static"]):
+            result = self.diagnose(*mode, *arguments)
+            assert (result.code, result.json["findings"]) == (0, []), result.output

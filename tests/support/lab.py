@@ -1,0 +1,65 @@
+"""A fresh virtual environment, with a folder of wheels that stands in for the user's index."""
+
+import os
+import sys
+import zipfile
+
+from tests.support.driving import Target
+from tests.support.miniatures import wheel
+from tests.support.tools import run, uv
+
+
+class Lab(Target):
+    def __init__(self, folder, python=sys.executable, options=("--without-pip",), name="env"):
+        super().__init__(folder / name, folder / "work")
+        self.root = folder
+        self.index = folder / "index"
+        self.pages = folder / "pages"
+        for one in (self.folder, self.index, self.pages):
+            one.mkdir(exist_ok=True)
+        self.create(python, options)
+        self.variables = {k: v for k, v in self.variables.items() if not k.startswith("PIP_")}
+        self.variables.update(
+            PIP_CONFIG_FILE=os.devnull,
+            PIP_NO_INDEX="1",
+            PIP_FIND_LINKS=self.index.as_uri(),
+            PIP_RETRIES="0",
+            XDG_CACHE_HOME=str(folder / "cache"),
+            XDG_CONFIG_HOME=str(folder / "config"),
+        )
+
+    def create(self, python, options):
+        run(python, "-m", "venv", *options, self.prefix)
+
+    def command(self, command, *arguments):
+        # No test may reach a publisher's site.
+        mirrors = [f"--mirror={name}={self.pages}" for name in ("torch", "pyg")]
+        return super().command(command, *(mirrors if command == "repair" else ()), *arguments)
+
+    def publish(self, package, **metadata):
+        return wheel(self.index, *package, **metadata)
+
+    def publish_on_page(self, page, package, **metadata):
+        path = wheel(self.pages / page, *package, **metadata)
+        link = f"{page}/{path.name}".replace("+", "%2B")
+        with (self.pages / f"{page}.html").open("a") as file:
+            file.write(f'<a href="{link}">{path.name}</a><br/>\n')
+
+    def install(self, package, *, publish=False, **metadata):
+        folder = self.index if publish else self.root / "built"
+        wheel(folder, *package, **metadata)
+        name, version, _ = package
+        source = ("--no-index", "--no-cache", "--no-deps", "--find-links", folder)
+        uv("pip", "install", "--python", self.python, *source, f"{name}=={version}")
+
+    def unpack(self, package, into=None, **metadata):
+        """Put a package in place with no questions asked, as a copy or a broken installer does."""
+        with zipfile.ZipFile(wheel(self.root / "built", *package, **metadata)) as archive:
+            archive.extractall(into or self.site)
+
+    def write(self, path, content):
+        path = self.root / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
