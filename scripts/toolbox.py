@@ -1,0 +1,117 @@
+"""Keeps fixenv and its tools in a private virtual environment, .tools/, for the other scripts.
+
+The environment is never activated or put on PATH, so fixenv cannot take it for the target.
+`python3 scripts/toolbox.py [EXTRA ...]` only sets it up, with those extras of pyproject.toml.
+"""
+
+# Annotations are quoted so that Python 3.6 gets as far as the message about its age.
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = ROOT / ".tools"
+PYTHON = TOOLS / "bin" / "python"
+# -I keeps the caller's PYTHONPATH out of fixenv itself, which still judges the target by it.
+FIXENV = (str(PYTHON), "-I", "-m", "fixenv")
+
+_OLDEST_PYTHON = (3, 10)
+_REDIRECTS = ("PIP_PREFIX", "PIP_PYTHON", "PIP_ROOT", "PIP_TARGET", "PIP_USER")
+
+
+def fail(message: str) -> NoReturn:
+    """Exit with 2, as fixenv does when it cannot start: 1 would mean a broken target."""
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def prepare(*extras: str) -> None:
+    """Make sure that .tools/ holds this checkout, with these extras."""
+    _require_supported()
+    import fcntl
+
+    # The checkout's path counts because the install is editable.
+    stamp = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if _is_current(stamp, extras):
+        return
+    try:
+        with open(__file__, "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _is_current(stamp, extras):
+                _install(stamp, extras)
+    except OSError as error:
+        fail(f"cannot set up {TOOLS}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def become(*command: str) -> NoReturn:
+    """Replace this process, so that the folder, terminal, signals and exit code carry over."""
+    sys.stdout.flush()
+    os.execv(command[0], command)
+
+
+def _require_supported() -> None:
+    if sys.version_info[:2] < _OLDEST_PYTHON:
+        version = ".".join(map(str, sys.version_info[:2]))
+        fail(
+            f"fixenv needs Python 3.10 or newer, and this is {version}.\n"
+            "  Start this script with a newer one. The environment to repair may be 3.7 or newer."
+        )
+    if os.name != "posix":
+        fail("fixenv does not support this operating system yet.")
+
+
+def _stamp_files(extras: "tuple[str, ...]") -> "list[Path]":
+    return [TOOLS / f"installed-{name}" for name in ("fixenv", *extras)]
+
+
+def _is_current(stamp: str, extras: "tuple[str, ...]") -> bool:
+    files = _stamp_files(extras)
+    return PYTHON.exists() and all(one.exists() and one.read_text() == stamp for one in files)
+
+
+def _install(stamp: str, extras: "tuple[str, ...]") -> None:
+    print(f"Setting up {TOOLS}, which later runs reuse...", file=sys.stderr)
+    install = (str(PYTHON), "-I", "-m", "pip", "install", "--quiet", "--no-user")
+    if not _is_current(stamp, ()):
+        _create()
+        # The pip that comes with early Python 3.10 cannot make this editable install.
+        _step("update pip", *install, "pip>=21.3")
+    project = f"{ROOT}[{','.join(extras)}]" if extras else str(ROOT)
+    _step("install fixenv", *install, "--editable", project)
+    for file in _stamp_files(extras):
+        file.write_text(stamp)
+
+
+def _create() -> None:
+    if importlib.util.find_spec("ensurepip") is None:
+        version = ".".join(map(str, sys.version_info[:2]))
+        fail(
+            "this Python has no ensurepip, so it cannot make a virtual environment.\n"
+            f"  On Debian and Ubuntu: apt install python{version}-venv"
+        )
+    # Resolved first: this script may have been started by the Python that is about to go.
+    python = os.path.realpath(sys.executable)
+    if TOOLS.exists():
+        shutil.rmtree(TOOLS)
+    TOOLS.mkdir()
+    (TOOLS / "fixenv-private").touch()
+    _step("make a virtual environment", python, "-I", "-m", "venv", str(TOOLS))
+
+
+def _step(purpose: str, *command: str) -> None:
+    variables = {name: text for name, text in os.environ.items() if name not in _REDIRECTS}
+    variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    # stdout belongs to the command that follows, which may print JSON.
+    if subprocess.call(command, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr):
+        fail(f"could not {purpose} in {TOOLS}. The reason is above.")
+
+
+if __name__ == "__main__":
+    prepare(*sys.argv[1:])
