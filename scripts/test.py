@@ -4,8 +4,11 @@ import argparse
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import toolbox
+
+TESTS = toolbox.ROOT / "tests"
 
 
 def pytest_arguments(words: "list[str]") -> "list[str]":
@@ -18,8 +21,16 @@ def pytest_arguments(words: "list[str]") -> "list[str]":
     options, others = parser.parse_known_args(words)
     marks = [] if options.real else ["-m", "not real or ci" if options.ci else "not real"]
     # With no path, pytest would collect whichever folder the caller is in.
-    has_path = any(os.path.exists(word.partition("::")[0]) for word in others)
-    return ["-n", "2", *marks, *others, *([] if has_path else [str(toolbox.ROOT / "tests")])]
+    has_path = any(
+        _is_test_path(word) and before not in ("--deselect", "--ignore")
+        for before, word in zip(["", *others], others)
+    )
+    return ["-n", "2", *marks, *others, *([] if has_path else [str(TESTS)])]
+
+
+def _is_test_path(word: str) -> bool:
+    path = Path(word.partition("::")[0]).resolve()
+    return os.path.exists(path) and TESTS in (path, *path.parents)
 
 
 if __name__ == "__main__":

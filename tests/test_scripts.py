@@ -149,6 +149,8 @@ def test_a_python_without_ensurepip_is_told_what_to_install(tmp_path):
         ([], ["-m", "not real", str(ROOT / "tests")]),
         (["--ci"], ["-m", "not real or ci", str(ROOT / "tests")]),
         (["--real", "-k", "undo"], ["-k", "undo", str(ROOT / "tests")]),
+        (["--real", "--basetemp", "."], ["--basetemp", ".", str(ROOT / "tests")]),
+        (["--real", "--ignore", __file__], ["--ignore", __file__, str(ROOT / "tests")]),
         (["-x", f"{__file__}::test_one"], ["-m", "not real", "-x", f"{__file__}::test_one"]),
     ],
 )
