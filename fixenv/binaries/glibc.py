@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from fixenv.binaries.elf import Architecture, ElfFile, Import, read_elf
+from fixenv.binaries.elf import Architecture, ElfFile, read_elf
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.ldcache import parse_ld_cache
 from fixenv.binaries.loader import Neighbours
-from fixenv.binaries.symbols import Library, blame, unresolved
+from fixenv.binaries.symbols import Library, blame, undefined_in, unresolved
 from fixenv.model.files import Files
 from fixenv.model.loading import Load, Problem
 
@@ -22,11 +22,11 @@ _MACHINE_NAMES = {"x86-64": "x86_64", "x86": "i386"}
 class GlibcLoader:
     library_path_variable = "LD_LIBRARY_PATH"
 
-    def __init__(self, executable: str, files: Files, ld_cache: str = "/etc/ld.so.cache") -> None:
+    def __init__(self, executable: str, files: Files) -> None:
         self.files = files
         path = os.path.realpath(executable)
         self.program = Library(path, read_elf(path))
-        self._ld_cache_path = ld_cache
+        self._opened: dict[str, Library] = {}
 
     def start(self, variables: Mapping[str, str]) -> "GlibcProcess":
         return self._start(variables)[0]
@@ -73,10 +73,12 @@ class GlibcLoader:
 
     def open(self, path: str) -> Library:
         """Read a library that this interpreter could use, or raise BinaryError."""
-        file = read_elf(self.files.locate(path))
-        if file.architecture != self._architecture:
-            raise BinaryError(f"it is built for {file.architecture}", is_foreign=True)
-        return Library(path, file)
+        if path not in self._opened:
+            file = read_elf(self.files.locate(path))
+            if file.architecture != self._architecture:
+                raise BinaryError(f"it is built for {file.architecture}", is_foreign=True)
+            self._opened[path] = Library(path, file)
+        return self._opened[path]
 
     def expand(self, search_path: str | None, owner: Library) -> tuple[str, ...]:
         if not search_path:
@@ -129,7 +131,7 @@ class GlibcLoader:
 
     @cached_property
     def _ld_cache(self) -> dict[str, tuple[str, ...]]:
-        return parse_ld_cache(self.files.read(self._ld_cache_path))
+        return parse_ld_cache(self.files.read("/etc/ld.so.cache"))
 
     @cached_property
     def _system_preloads(self) -> str:
@@ -276,22 +278,31 @@ class _Linker:
     def _bind(self, library: Library, needs: dict[str, Library]) -> _Linked:
         problems = [one for one in self.problems if one.needed_by == library.path]
         assumed = [one for one in self._assumed if one.needed_by == library.path]
-        is_complete = not problems
         old = _absent_versions(library, needs)
-        scope = (*needs.values(), *self._process.shared, *self._scope.values())
+        scope = (*self._process.shared, *self._scope.values())
         excused = {problem.soname for problem in (*problems, *old)}
-        missing = [one for one in unresolved(library, scope) if one.soname not in excused]
-        # A second copy of a library that is loaded already cannot take its place.
-        near = self._neighbour_libraries() if missing else ()
-        others = [other for other in near if other.file.soname not in needs]
-        lacking = _beyond_reach_of(others, missing)
-        if len(lacking) < len(missing):
-            reachable = [symbol for symbol in missing if symbol not in lacking]
-            assumed += blame(library, reachable, needs, others)
-        blamed = blame(library, lacking, needs, others, only_if_likely=not is_complete)
-        certain, guessed = (blamed, []) if is_complete else ([], blamed)
-        return _Linked(library, needs, (*problems, *old, *certain), (*assumed,), (*guessed,))
+        unbound = unresolved(library, needs.values(), scope)
+        missing, named = (
+            tuple(one for one in unbound if one.soname not in excused),
+            (*needs.items(),),
+        )
+        if not missing:
+            return _Linked(library, needs, (*problems, *old), (*assumed,), ())
+        if problems:
+            guessed = blame(library, missing, named, (), only_if_likely=True)
+            return _Linked(library, needs, (*problems, *old), (*assumed,), guessed)
+        # A second copy of a library that is loaded already cannot take its place. Nor can any
+        # other stand in for a versioned symbol, which names its library.
+        others = tuple(one for one in self._neighbour_libraries if one.file.soname not in needs)
+        unversioned = tuple(symbol for symbol in missing if not symbol.version)
+        reachable = set(unversioned).difference(undefined_in(unversioned, others))
+        lacking = tuple(symbol for symbol in missing if symbol not in reachable)
+        if reachable:
+            assumed += blame(library, tuple(sorted(reachable)), named, others)
+        certain = blame(library, lacking, named, others) if lacking else ()
+        return _Linked(library, needs, (*old, *certain), (*assumed,), ())
 
+    @cached_property
     def _neighbour_libraries(self) -> tuple[Library, ...]:
         libraries = []
         for path in self._neighbours.everything() if self._neighbours else ():
@@ -312,15 +323,6 @@ def _absent_versions(library: Library, needs: Mapping[str, Library]) -> list[Pro
     return [
         Problem("version", library.path, soname, needs[soname].path, tuple(versions))
         for soname, versions in absent.items()
-    ]
-
-
-def _beyond_reach_of(others: Sequence[Library], missing: list[Import]) -> list[Import]:
-    # A versioned symbol names its library, which is loaded already: no neighbour can stand in.
-    return [
-        symbol
-        for symbol in missing
-        if symbol.version or not any(other.file.defines(symbol) for other in others)
     ]
 
 

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fixenv.binaries.elf import ElfFile, Import
@@ -21,59 +21,77 @@ class Library(NamedTuple):
     file: ElfFile
 
 
-def unresolved(library: Library, scope: Sequence[Library]) -> tuple[Import, ...]:
-    """The imports of `library` that nothing in `scope` defines."""
-    return _unresolved(library.file, tuple(dict.fromkeys(one.file for one in scope)))
+def unresolved(
+    library: Library, needs: Iterable[Library], scope: Iterable[Library]
+) -> tuple[Import, ...]:
+    """The imports of `library` that neither what it needs nor the rest of `scope` defines."""
+    # Order does not change whether a symbol resolves. A file's own needs supply nearly all of it,
+    # and are the same wherever it is loaded, so that part is worked out once.
+    missing = _beyond_needs(library.file, tuple(one.file for one in needs))
+    return undefined_in(missing, scope)
+
+
+def undefined_in(symbols: tuple[Import, ...], scope: Iterable[Library]) -> tuple[Import, ...]:
+    for other in scope:
+        if not symbols:
+            break
+        symbols = _undefined_in(symbols, other.file)
+    return symbols
 
 
 @functools.cache
-def _unresolved(file: ElfFile, scope: tuple[ElfFile, ...]) -> tuple[Import, ...]:
-    # Order does not change whether a symbol resolves, so try each one's named library first.
-    by_soname = {other.soname: other for other in scope if other.soname}
+def _beyond_needs(file: ElfFile, needs: tuple[ElfFile, ...]) -> tuple[Import, ...]:
+    by_soname = {other.soname: other for other in needs if other.soname}
     missing = [
         symbol
         for symbol in file.imports
         if not (symbol.soname in by_soname and by_soname[symbol.soname].defines(symbol))
     ]
-    for other in scope:
+    for other in needs:
         missing = [symbol for symbol in missing if not other.defines(symbol)]
     return tuple(missing)
 
 
+@functools.cache
+def _undefined_in(symbols: tuple[Import, ...], file: ElfFile) -> tuple[Import, ...]:
+    return tuple(symbol for symbol in symbols if not file.defines(symbol))
+
+
+@functools.cache
 def blame(
     library: Library,
-    missing: Sequence[Import],
-    needs: Mapping[str, Library],
-    neighbours: Sequence[Library],
+    missing: tuple[Import, ...],
+    needs: tuple[tuple[str, Library], ...],
+    neighbours: tuple[Library, ...],
     *,
     only_if_likely: bool = False,
-) -> list[Problem]:
+) -> tuple[Problem, ...]:
     """Group absent symbols by the library that should have had them.
 
     ELF records that only for versioned symbols. For the others it is the library that supplies the
-    most similar name, or else the first one needed that is not part of the toolchain.
+    most similar name, or else one that was linked and supplies nothing.
     """
-    if not missing:
-        return []
-    named = {**{os.path.basename(one.path): one for one in neighbours}, **needs}
-    ordinary = [soname for soname in needs if not _TOOLCHAIN.match(soname)]
+    named = {**{os.path.basename(one.path): one for one in neighbours}, **dict(needs)}
+    ordinary = [soname for soname, _ in needs if not _TOOLCHAIN.match(soname)]
+    unversioned = [symbol for symbol in library.file.imports if not symbol.version]
     supplied = [
         (symbol.name, soname)
         for soname in dict.fromkeys((*ordinary, *named))
         if not _TOOLCHAIN.match(soname) and named[soname].path != library.path
-        for symbol in library.file.imports
-        if not symbol.version and named[soname].file.defines(symbol)
+        for symbol in (unversioned if any(not one.version for one in missing) else ())
+        if named[soname].file.defines(symbol)
     ]
+    busy = {soname for _, soname in supplied} | {one.soname for one in library.file.imports}
+    fallback = min(ordinary, key=lambda soname: soname in busy, default="")
     groups: dict[str, list[str]] = {}
     for symbol in missing:
         soname = _expected_from(symbol, supplied)
         if soname or not only_if_likely:
-            soname = soname or next(iter(ordinary), "")
-            groups.setdefault(soname, []).append(os.fsdecode(symbol.name))
-    return [
+            groups.setdefault(soname or fallback, []).append(os.fsdecode(symbol.name))
+    return tuple(
         Problem("symbols", library.path, name, named[name].path if name in named else "", (*names,))
         for name, names in groups.items()
-    ]
+    )
 
 
 def _expected_from(symbol: Import, supplied: Sequence[tuple[bytes, str]]) -> str:

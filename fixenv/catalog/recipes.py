@@ -22,6 +22,7 @@ class Package:
     needs: tuple[Requirement, ...] = ()
     must_load: tuple[str, ...] = ()
     source: str = ""
+    conda: tuple[str, ...] = ()
     checks_cuda: bool = False
     pairs: Mapping[str, str] = field(default_factory=dict)
 
@@ -34,6 +35,8 @@ class Anchor:
     gpu_libraries: tuple[str, ...]
     loads_globally: tuple[str, ...]
     loads: tuple[str, ...]
+    conda_cpu_markers: tuple[str, ...] = ()
+    conda_gpu_markers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Source:
 class Library:
     sonames: tuple[str, ...]
     provider: Requirement = ""
+    conda: tuple[str, ...] = ()
     cuda: int = 0
     is_driver: bool = False
     is_cuda_runtime: bool = False
@@ -72,6 +76,12 @@ class Conflict:
     error: Pattern
     fix: Requirement
     breaks: Literal["import", "feature", "some-builds"]
+
+
+@dataclass(frozen=True)
+class Undeclared:
+    modules: tuple[str, ...]
+    provider: Requirement
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,7 @@ class Catalog:
     search: tuple[Search, ...] = ()
     twins: tuple[Twins, ...] = ()
     conflict: tuple[Conflict, ...] = ()
+    undeclared: tuple[Undeclared, ...] = ()
     symptom: tuple[Symptom, ...] = ()
     abi_break: tuple[AbiBreak, ...] = ()
 

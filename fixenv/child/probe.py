@@ -15,6 +15,7 @@ if sys.path and sys.path[0] == os.path.dirname(os.path.abspath(__file__)):
 import contextlib
 import faulthandler
 import importlib.machinery
+import time
 import traceback
 from typing import Any, Callable
 
@@ -51,7 +52,7 @@ def watch_loads() -> None:
         module._dlopen = watched(module._dlopen, lambda name, *_: name)
 
 
-def record_failure(error: BaseException) -> None:
+def record_failure(kind: str, error: BaseException) -> None:
     frames, missing = [], ""
     cause: BaseException | None = error
     for _ in range(20):
@@ -61,9 +62,20 @@ def record_failure(error: BaseException) -> None:
         if isinstance(cause, ModuleNotFoundError):
             missing = missing or cause.name or ""
         cause = cause.__cause__ or cause.__context__
-    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    first = next((line for line in str(error).splitlines() if line.strip()), "")
-    record("raised", f"{type(error).__name__}: {first}".rstrip(": "), text, missing, frames)
+    below_probe = error.__traceback__ and error.__traceback__.tb_next
+    text = "".join(traceback.format_exception(type(error), error, below_probe))
+    record(kind, f"{type(error).__name__}: {error}".rstrip(": "), text, missing, frames)
+
+
+def touch_lazy_names(module: str) -> None:
+    """Many packages import nothing until one of the names that they advertise is used."""
+    package, deadline = sys.modules[module], time.monotonic() + 10
+    for name in list(getattr(package, "__all__", ()))[:200]:
+        if name not in vars(package) and time.monotonic() < deadline:
+            try:
+                getattr(package, name)
+            except Exception as error:
+                record_failure("lazy", error)
 
 
 def record_loaded() -> None:
@@ -84,7 +96,7 @@ def main() -> None:
     import ast
     import resource
 
-    modules, job, files = ast.literal_eval(sys.argv[2])
+    modules, job, files, lazy = ast.literal_eval(sys.argv[2])
     del sys.argv[1:]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
@@ -94,11 +106,14 @@ def main() -> None:
             __import__(module)
         exec(compile(job, "<job>", "exec"), {"__name__": "__job__"})
     except BaseException as error:
-        record_failure(error)
+        record_failure("raised", error)
     else:
         record("passed")
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(Exception):
             try_files(files)
+            record("exploring")
+            for module in modules if lazy else ():
+                touch_lazy_names(module)
     record_loaded()
     with contextlib.suppress(Exception):
         sys.stdout.flush()

@@ -61,6 +61,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     target = group.add_mutually_exclusive_group()
     target.add_argument("--python", metavar="EXE", help="the environment's interpreter")
     target.add_argument("--prefix", metavar="DIR", help="the environment's folder")
+    target.add_argument("--name", metavar="CONDA_ENV", help="a conda environment's name")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("-v", "--verbose", action="store_true", help="show notes and details too")
 

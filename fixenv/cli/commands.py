@@ -37,6 +37,8 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
         verdict += f" `{_again(arguments, 'repair --all')}` repairs warnings too."
     console.say()
     console.say(verdict)
+    if not (diagnosis.errors or arguments.static or arguments.imports):
+        console.say(text.coverage(diagnosis))
     return "broken" if diagnosis.errors else "healthy"
 
 
@@ -57,7 +59,7 @@ def repair(arguments: Namespace, console: Console, document: Document) -> str:
         console.say(f"Repair {journal.number} was interrupted, and has now been rolled back.")
         document["changed"] = True
         survey = examiner.survey()
-    for name in sorted(options.keep - survey.environment.active.keys()):
+    for name in sorted(options.keep - _installed_names(survey)):
         console.say(
             f" --keep {name} does nothing: it is not installed", lead="warning:", style="warning"
         )
@@ -71,6 +73,8 @@ def repair(arguments: Namespace, console: Console, document: Document) -> str:
     if result.failure:
         document["error"] = {"message": result.failure, "hint": ""}
     text.show_outcome(console, result, _again(arguments, "undo"))
+    if result.outcome == "healthy" and not arguments.imports:
+        console.say(text.coverage(diagnosis))
     return result.outcome
 
 
@@ -130,8 +134,14 @@ COMMANDS: dict[str, Callable[[Namespace, Console, Document], str]] = {
 }
 
 
+def _installed_names(survey: Survey) -> set[str]:
+    environment = survey.environment
+    records = environment.conda.records if environment.conda else ()
+    return {*environment.active, *(record.name.replace("_", "-") for record in records)}
+
+
 def _target(arguments: Namespace) -> Target:
-    return find_target(arguments.python, arguments.prefix, os.environ)
+    return find_target(os.environ, arguments.python, arguments.prefix, arguments.name)
 
 
 def _examiner(arguments: Namespace, console: Console) -> Examiner:
@@ -198,6 +208,10 @@ def _refusal(arguments: Namespace, console: Console, question: str) -> str:
 
 def _again(arguments: Namespace, command: str) -> str:
     """Another command for the same target."""
-    flags = (("--python", arguments.python), ("--prefix", arguments.prefix))
+    flags = (
+        ("--python", arguments.python),
+        ("--prefix", arguments.prefix),
+        ("--name", arguments.name),
+    )
     target = [word for flag, value in flags if value for word in (flag, shlex.quote(value))]
     return " ".join(("fixenv", command, *target))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fixenv.environment.survey import Survey
 from fixenv.execution.journal import Journal
+from fixenv.model.conda import CondaRecord
 from fixenv.model.findings import Finding
 from fixenv.model.plan import HookStep, InstallStep, Plan, RemoveStep, Step, describe_step
 
@@ -69,10 +70,11 @@ def _step_document(step: Step) -> Document:
     description = describe_step(step)
     document: Document = {"action": description.partition(" ")[0], "description": description}
     if isinstance(step, RemoveStep):
-        old = step.distribution
+        old = step.conda or next(iter(step.distributions), None)
         document.update(
             reason=step.reason, distribution=old and old.name, version=old and old.version
         )
+        document.update(_ownership(step.conda))
     elif isinstance(step, InstallStep):
         document.update(
             reason=step.reason,
@@ -83,8 +85,13 @@ def _step_document(step: Step) -> Document:
             size=step.size,
             sha256=step.sha256 or None,
             checked=bool(step.check),
+            **_ownership(step.conda),
         )
     elif isinstance(step, HookStep):
         libraries = [path for preload in step.preloads for path in preload.libraries]
         document.update(reason=step.reason, libraries=libraries)
     return document
+
+
+def _ownership(record: CondaRecord | None) -> Document:
+    return {"installer": "conda" if record else "pip", "build": record and record.build}

@@ -8,8 +8,9 @@ from fixenv.cli.console import Console
 from fixenv.environment.survey import Survey
 from fixenv.execution.journal import Journal
 from fixenv.model.findings import Finding
-from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, RemoveStep, Step, describe_step
+from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, Step, VerifyStep, describe_step
 from fixenv.model.text import byte_size, count, listing
+from fixenv.rules.judging import Diagnosis
 
 if TYPE_CHECKING:
     from fixenv.workflow.repair import Repair
@@ -76,6 +77,14 @@ def tally(findings: Sequence[Finding]) -> str:
     return ", ".join([*parts, count(warnings, "warning")] if warnings else parts)
 
 
+def coverage(diagnosis: Diagnosis) -> str:
+    """Reading binaries cannot find everything, so say how much was really tried."""
+    tried = len({result.probe.subject for result in diagnosis.results})
+    return (
+        f"Read every package and imported {tried}. If an import fails for you, add --import MODULE."
+    )
+
+
 def show_plan(console: Console, plan: Plan, title: str = "Plan") -> None:
     facts = [
         f"{byte_size(plan.download_size)} to download"
@@ -87,11 +96,16 @@ def show_plan(console: Console, plan: Plan, title: str = "Plan") -> None:
     console.say()
     console.say("".join(f" \u00b7 {fact}" for fact in facts), lead=title, style="strong")
     width = len(str(len(plan.steps)))
-    replaced = {step.name for step in plan.installs}
+    reason = ""
     for number, step in enumerate(plan.steps, 1):
         verb, _, rest = describe_step(step).partition(" ")
         console.say(rest, lead=f"{number:>{width}}. {verb:<9}", indent=2)
-        for detail in _details(step, replaced, is_verbose=console.is_verbose):
+        details = _details(step, is_verbose=console.is_verbose)
+        # A run of steps with one reason gives it once.
+        if not isinstance(step, VerifyStep) and step.reason != reason:
+            reason = step.reason
+            details.append(f"because {reason}")
+        for detail in details:
             console.say(detail, lead=" " * (width + 11), indent=2)
 
 
@@ -146,16 +160,10 @@ def show_journal(console: Console, journal: Journal, backup_size: int) -> None:
         console.say(step, indent=2)
 
 
-def _details(step: Step, replaced: set[str], *, is_verbose: bool) -> list[str]:
+def _details(step: Step, *, is_verbose: bool) -> list[str]:
     if isinstance(step, InstallStep):
         facts = f"{byte_size(step.size)}, {step.check or 'not yet checked'}"
         extra = [step.filename, *([f"sha256 {step.sha256}"] if step.sha256 else [])]
-        return [facts, f"because {step.reason}", *(extra if is_verbose else [])]
-    if isinstance(step, HookStep):
-        paths = [f"from {homely(path)}" for preload in step.added for path in preload.libraries]
-        return [*paths, f"because {step.reason}"]
-    if isinstance(step, RemoveStep) and not (
-        step.distribution and step.distribution.name in replaced
-    ):
-        return [f"because {step.reason}"]
-    return []
+        return [facts, *(extra if is_verbose else [])]
+    added = step.added if isinstance(step, HookStep) else ()
+    return [f"from {homely(path)}" for preload in added for path in preload.libraries]

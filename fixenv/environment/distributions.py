@@ -57,7 +57,7 @@ def describe_dist_info(path: str, read: Callable[[str], bytes]) -> Distribution:
     origin, url = parse_origin(read("direct_url.json"))
     tags = parse_headers(read("WHEEL")).get("tag", ())
     return replace(
-        _from_headers(path, "METADATA", read("METADATA")),
+        describe_headers(path, "METADATA", read("METADATA")),
         record=parse_record(read("RECORD")),
         tags=tuple(single for tag in tags for single in expand_tag(tag)),
         installer=next(iter(lines_of(read("INSTALLER"))), ""),
@@ -101,7 +101,7 @@ def _read_egg_info(path: str) -> Distribution:
     def read(name: str) -> bytes:
         return _DISK.read(os.path.join(path, name))
 
-    distribution = _from_headers(path, "PKG-INFO", read("PKG-INFO") or _DISK.read(path))
+    distribution = describe_headers(path, "PKG-INFO", read("PKG-INFO") or _DISK.read(path))
     location = distribution.location
     paths = (os.path.join(path, line) for line in lines_of(read("installed-files.txt")))
     record = tuple(
@@ -129,7 +129,8 @@ def _read_egg_link(path: str) -> Iterator[Distribution]:
                 )
 
 
-def _from_headers(path: str, filename: str, content: bytes) -> Distribution:
+def describe_headers(path: str, filename: str, content: bytes) -> Distribution:
+    """Name, version and requirements. Where they are unreadable, the folder's name stands in."""
     headers = parse_headers(content)
     name, version = (next(iter(headers.get(key, ())), "") for key in ("name", "version"))
     defect = ""

@@ -12,6 +12,7 @@ from fixenv.model.files import Files
 _NOT_THE_PRODUCT = {"setup", "conftest", "test", "tests", "docs", "examples", "scripts", "build"}
 _MOST_ENTRY_MODULES = 6
 _MOST_SOURCES = 1500
+_CAUGHT, _CONDITIONAL, _ALWAYS = range(3)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Reach:
     """Modules, its own or not, without which the import fails."""
     tried: frozenset[str]
     """Modules that it imports under `try` or `if`."""
+    optional: frozenset[str]
+    """Those of `tried` whose failure it catches."""
     strings: frozenset[str]
     """The text literals in the code that runs, among which are the names of files to load."""
 
@@ -47,27 +50,30 @@ def entry_modules(distribution: Distribution) -> tuple[str, ...]:
 
 
 def trace_imports(distribution: Distribution, start: Sequence[str], files: Files) -> Reach:
-    certain: dict[str, bool] = {}
+    levels: dict[str, int] = {}
     strings: set[str] = set()
-    queue = [(module, True) for module in start]
-    for module, is_certain in queue:
-        if module in certain and (certain[module] or not is_certain):
+    queue = [(module, _ALWAYS) for module in start]
+    for module, level in queue:
+        if levels.get(module, -1) >= level:
             continue
-        certain[module] = is_certain
-        queue += [(parent, is_certain) for parent in _parents(module)]
+        levels[module] = level
+        queue += [(parent, level) for parent in _parents(module)]
         paths = distribution.modules.get(module, ())
         source = next((path for path in paths if path.endswith(".py")), None)
-        if source and len(certain) < _MOST_SOURCES:
+        if source and len(levels) < _MOST_SOURCES:
             package = module if source.endswith("__init__.py") else module.rpartition(".")[0]
             scan = _scan(files.read(source), package)
             strings |= scan.strings
             queue += [
-                (name, is_certain and always)
-                for name, always, may_be_attribute in scan.imports
+                (name, min(level, inner))
+                for name, inner, may_be_attribute in scan.imports
                 if not may_be_attribute or name in distribution.modules
             ]
-    required = frozenset(module for module, is_certain in certain.items() if is_certain)
-    return Reach(required, frozenset(certain) - required, frozenset(strings))
+    required, optional = (
+        frozenset(module for module in levels if levels[module] == one)
+        for one in (_ALWAYS, _CAUGHT)
+    )
+    return Reach(required, frozenset(levels) - required, optional, frozenset(strings))
 
 
 def parse_source(source: bytes) -> ast.Module | None:
@@ -85,26 +91,26 @@ class _Scan:
 
     package: str
     functions: dict[str, ast.FunctionDef] = field(default_factory=dict)
-    imports: list[tuple[str, bool, bool]] = field(default_factory=list)
+    imports: list[tuple[str, int, bool]] = field(default_factory=list)
     strings: set[str] = field(default_factory=set)
 
-    def visit(self, nodes: Iterable[ast.AST], always: bool) -> None:
+    def visit(self, nodes: Iterable[ast.AST], level: int) -> None:
         for node in nodes:
             if isinstance(node, ast.FunctionDef):
                 self.functions[node.name] = node
             elif isinstance(node, ast.Import):
-                self.imports += [(alias.name, always, False) for alias in node.names]
+                self.imports += [(alias.name, level, False) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 base = self._absolute(node)
-                self.imports.append((base, always, False))
-                self.imports += [(f"{base}.{alias.name}", always, True) for alias in node.names]
+                self.imports.append((base, level, False))
+                self.imports += [(f"{base}.{alias.name}", level, True) for alias in node.names]
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self.strings.add(node.value)
             elif not _never_runs(node):
-                self.visit(ast.iter_child_nodes(node), always and not _may_be_skipped(node))
+                self.visit(ast.iter_child_nodes(node), min(level, _level_inside(node)))
                 called = node.func if isinstance(node, ast.Call) else None
                 if isinstance(called, ast.Name) and called.id in self.functions:
-                    self.visit(self.functions.pop(called.id).body, always=False)
+                    self.visit(self.functions.pop(called.id).body, min(level, _CONDITIONAL))
 
     def _absolute(self, node: ast.ImportFrom) -> str:
         parts = self.package.split(".")
@@ -116,7 +122,7 @@ class _Scan:
 def _scan(source: bytes, package: str) -> _Scan:
     scan, tree = _Scan(package), parse_source(source)
     try:
-        scan.visit(tree.body if tree else (), always=True)
+        scan.visit(tree.body if tree else (), _ALWAYS)
     except RecursionError:
         return scan
     return scan
@@ -130,15 +136,17 @@ def _never_runs(node: ast.AST) -> bool:
     return is_docstring or isinstance(node, ast.AsyncFunctionDef | ast.Lambda)
 
 
-def _may_be_skipped(node: ast.AST) -> bool:
+def _level_inside(node: ast.AST) -> int:
     if isinstance(node, ast.Try):
         # A handler that only raises a friendlier error does not make the import optional.
-        return not all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers) or any(
-            isinstance(inner, ast.Import | ast.ImportFrom)
-            for handler in node.handlers
-            for inner in handler.body
-        )
-    return isinstance(node, ast.If | ast.With | ast.For | ast.While | ast.Match | ast.ExceptHandler)
+        last = (handler.body[-1] for handler in node.handlers)
+        steps = (step for handler in node.handlers for step in handler.body)
+        has_fallback = any(isinstance(step, ast.ImportFrom) for step in steps)
+        is_fatal = all(isinstance(step, ast.Raise) for step in last) and not has_fallback
+        return _ALWAYS if is_fatal else _CAUGHT
+    if isinstance(node, ast.With | ast.ExceptHandler):
+        return _CAUGHT
+    return _CONDITIONAL if isinstance(node, ast.If | ast.For | ast.While | ast.Match) else _ALWAYS
 
 
 def _parents(module: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
+from fixenv.model.distribution import LINK, Distribution, RecordedFile, is_code, is_expendable
 from fixenv.model.files import Files
 
 _CHUNK = 1 << 20
@@ -26,7 +26,10 @@ def find_changes(distribution: Distribution, files: Files, *, deep: bool) -> Cha
             continue
         path = distribution.path_of(file.name)
         size = files.size(path)
-        if size is None:
+        if file.digest == LINK:
+            # A link may lead to a folder, or into a package that is not installed.
+            missing += [] if files.has_entry(path) else [file]
+        elif size is None:
             missing.append(file)
         elif file.size is not None and size != file.size:
             resized.append(file)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fixenv.environment.children import child_program, run_child
-from fixenv.environment.target import is_conda_base
+from fixenv.environment.conda_places import is_conda_base
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files
 from fixenv.model.interpreter import Interpreter, Kind

@@ -1,5 +1,6 @@
 """Loads every distribution's native files in the loader model, as its import would."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class Linkage:
         self._loader = loader
         self._anchor = anchor
         self._dependencies = dependencies
+        self.natives_of = functools.cache(self._natives_of)
         self._started: dict[tuple[Launch, bool, tuple[Preload, ...]], Process] = {}
 
     @cached_property
@@ -66,7 +68,7 @@ class Linkage:
             load = start.load(file.path, neighbours=neighbours)[1]
             yield NativeLoad(distribution, file, launch, load)
 
-    def natives_of(self, distribution: Distribution) -> list[CodeFile]:
+    def _natives_of(self, distribution: Distribution) -> list[CodeFile]:
         """Its native files that are there, and that this interpreter would consider."""
         suffixes = self._environment.interpreter.extension_suffixes
         return [

@@ -4,10 +4,13 @@ import os
 from collections.abc import Mapping
 
 from fixenv.binaries.platforms import loader_for
+from fixenv.environment.conda_distributions import merge_conda
+from fixenv.environment.conda_meta import read_conda_state
 from fixenv.environment.distributions import find_distributions, find_leftovers
 from fixenv.environment.hooks import read_preloads
 from fixenv.environment.interpreter import inspect_interpreter
 from fixenv.environment.launchers import find_strange_launchers
+from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment, Launch
 from fixenv.model.files import Files
 
@@ -22,15 +25,23 @@ def observe(executable: str, variables: Mapping[str, str]) -> Environment:
     bare = loader_for(interpreter, files).without_loader_paths(caller)
     if bare != caller:
         launches["bare"] = {name: text for name, text in bare.items() if name not in _ACTIVATION}
+    distributions = find_distributions(interpreter)
+    carriers: tuple[Distribution, ...] = ()
+    # A stacked venv sees its base's packages and libraries, but conda may change nothing there.
+    conda = read_conda_state(interpreter.base_prefix)
+    if conda:
+        distributions, carriers = merge_conda(distributions, conda, interpreter.sys_path)
     return Environment(
         interpreter=interpreter,
-        distributions=find_distributions(interpreter),
+        distributions=distributions,
         leftovers=find_leftovers(interpreter),
         preloads=read_preloads(interpreter),
         launchers=find_strange_launchers(interpreter, caller),
         variables=launches,
         working_folder=os.path.realpath(os.curdir),
         files=files,
+        conda=None if interpreter.kind == "venv" else conda,
+        carriers=carriers,
     )
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import tempfile
+import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from fixenv.model.files import Files
 from fixenv.model.probes import Probe, ProbeResult
 
 _MOST_OUTPUT = 20_000
+_LONGEST_ERROR = 400
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _CRASH_FRAME = re.compile(r'^  File "(.+)", line \d+ in ', re.MULTILINE)
 
 
@@ -28,7 +31,7 @@ def run_probes(
 def _run(environment: Environment, probe: Probe, time_limit: float) -> ProbeResult:
     with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
         events = Path(folder, "events")
-        request = ascii((probe.modules, probe.job, probe.files))
+        request = ascii((probe.modules, probe.job, probe.files, probe.touches_lazy_names))
         program = child_program("probe.py")
         command = [environment.interpreter.executable, "-B", program, str(events), request]
         finished = run_child(command, environment.variables[probe.launch], time_limit)
@@ -43,6 +46,8 @@ def _interpret(
     latest = {event[0]: event[1:] for event in events}
     verdict = events.index(("passed",)) if "passed" in latest else len(events)
 
+    explored = events.index(("exploring",)) if "exploring" in latest else len(events)
+
     def refused(part: list[tuple[Any, ...]]) -> list[tuple[str, str]]:
         return [(_real(event[1]), event[2]) for event in part if event[0] == "refused"]
 
@@ -53,21 +58,14 @@ def _interpret(
         "passed",
         output=printed,
         failed_loads=tuple(refused(events[:verdict])),
-        refused_files=frozenset((*(path for path, _ in refused(events[verdict:])), *fatal)),
+        refused_files=frozenset((*(path for path, _ in refused(events[verdict:explored])), *fatal)),
         loaded=frozenset(*latest.get("loaded", ())),
     )
     if "passed" in latest:
-        return result
+        lazy = (_raised(result, *event[1:]) for event in events if event[0] == "lazy")
+        return replace(result, lazy_failures=tuple(lazy))
     if "raised" in latest:
-        error, traceback, missing, frames = latest["raised"]
-        return replace(
-            result,
-            outcome="raised",
-            error=error,
-            output=printed + traceback,
-            missing_module=missing,
-            frames=tuple(frames),
-        )
+        return _raised(result, *latest["raised"])
     error = _ending(finished.status, time_limit)
     return replace(
         result,
@@ -75,6 +73,21 @@ def _interpret(
         error=error,
         frames=tuple(reversed(_CRASH_FRAME.findall(finished.errors))),
         failed_loads=(*result.failed_loads, *((path, error) for path in fatal)),
+    )
+
+
+def _raised(
+    result: ProbeResult, message: str, traceback: str, missing: str, frames: list[str]
+) -> ProbeResult:
+    # pandas, for one, catches the original error and repeats its words in one of its own.
+    quoted = _NO_MODULE.search(message)
+    return replace(
+        result,
+        outcome="raised",
+        error=textwrap.shorten(message, _LONGEST_ERROR, placeholder=" ..."),
+        output=result.output + traceback,
+        missing_module=missing or (quoted[1] if quoted else ""),
+        frames=tuple(frames),
     )
 
 

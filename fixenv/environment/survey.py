@@ -1,6 +1,7 @@
 """All that can be learnt of an environment without running its packages, each part on demand."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -57,6 +58,15 @@ class Survey:
     def copies_on_machine(self, soname: str) -> list[str]:
         return self._libraries.get(soname, [])
 
+    def ships_other_version(self, user: Distribution, soname: str) -> Distribution | None:
+        """A dependency that has libfoo.so.2 where `user` wants libfoo.so.1, which is nowhere."""
+        stem = soname.partition(".so")[0] + ".so."
+        for other in map(self.environment.active.get, self.dependencies.get(user.name, ())):
+            names = (os.path.basename(file.name) for file in (other.natives if other else ()))
+            if other and not other.is_library_only and any(one.startswith(stem) for one in names):
+                return None if self.copies_on_machine(soname) else other
+        return None
+
     def modules_of(self, distribution: Distribution) -> tuple[str, ...]:
         return self.catalog.recipe(distribution.name).modules or entry_modules(distribution)
 
@@ -67,6 +77,8 @@ class Survey:
     def is_gpu_build(self, distribution: Distribution) -> bool:
         if self.anchor and distribution is self.anchor.distribution:
             return self.anchor.backend != "cpu"
+        if distribution.conda and distribution.conda.is_gpu_build:
+            return True
         return bool(_GPU_NAME.search(f"{distribution.name}-{distribution.version}")) or any(
             any(matches(soname, anchor.gpu_libraries) for anchor in self.catalog.anchor)
             or any(library.cuda for library in self.catalog.libraries_named(soname))

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fixenv.environment.conda_places import find_named, is_conda_base
 from fixenv.model.errors import FixenvError
 
 _PYTHONS = ("python", "python3")
@@ -17,18 +18,19 @@ class Target:
     """Whether the user named it, rather than leaving it to the default."""
 
 
-def find_target(python: str | None, prefix: str | None, variables: Mapping[str, str]) -> Target:
+def find_target(
+    variables: Mapping[str, str],
+    python: str | None = None,
+    prefix: str | None = None,
+    name: str | None = None,
+) -> Target:
+    if name is not None:
+        return Target(_python_in(find_named(name, variables)), is_named=True)
     if python is not None:
         return Target(_named_python(python, variables), is_named=True)
     if prefix is not None:
         return Target(_python_in(os.path.expanduser(prefix)), is_named=True)
     return Target(_default_python(variables), is_named=False)
-
-
-def is_conda_base(prefix: str) -> bool:
-    return os.path.isdir(os.path.join(prefix, "conda-meta")) and any(
-        os.path.isdir(os.path.join(prefix, folder)) for folder in ("condabin", "envs")
-    )
 
 
 def _named_python(name: str, variables: Mapping[str, str]) -> str:

@@ -24,11 +24,7 @@ def removal_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[st
             if all(entry in doomed for entry in entries):
                 doomed.add(folder)
     tops = [path for path in doomed if doomed.isdisjoint(map(str, Path(path).parents))]
-    first = len(journal.moves)
-    return [
-        Move("stash", _relative(interpreter, path), f"old/{number}")
-        for number, path in enumerate(sorted(tops), first)
-    ]
+    return _stashes(journal, interpreter, tops)
 
 
 def placing_moves(journal: Journal, interpreter: Interpreter, root: Path) -> list[Move]:
@@ -39,11 +35,30 @@ def placing_moves(journal: Journal, interpreter: Interpreter, root: Path) -> lis
         name = _relative(interpreter, path)
         if os.path.lexists(path):
             moves.append(Move("stash", name, f"old/{len(journal.moves) + len(moves)}"))
-        files = {
-            os.path.normpath(os.path.join(name, inner)): stamp for inner, stamp in stamps(staged)
-        }
-        moves.append(Move("place", name, str(staged.relative_to(journal.folder)), files))
+        moves.append(_placed(name, str(staged.relative_to(journal.folder)), staged))
     return moves
+
+
+def clearing_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[str]) -> list[Move]:
+    """Stash whatever is at the paths that an installer is about to write."""
+    taken = (one for one in set(paths) if os.path.islink(one) or os.path.isfile(one))
+    return _stashes(journal, interpreter, taken)
+
+
+def expected_moves(
+    journal: Journal, interpreter: Interpreter, paths: Iterable[str], existing: set[str]
+) -> list[Move]:
+    """Account for paths that an installer writes by itself, each under its topmost new folder."""
+    root, tops = os.path.realpath(interpreter.prefix), set()
+    for path in paths:
+        while os.path.dirname(path) not in existing and os.path.dirname(path) != root:
+            path = os.path.dirname(path)
+        if path not in existing and os.path.basename(path) != _BYTECODE:
+            tops.add(path)
+    return [
+        _placed(_relative(interpreter, path), f"new/linked-{number}", Path(path))
+        for number, path in enumerate(sorted(tops), len(journal.moves))
+    ]
 
 
 def stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
@@ -55,6 +70,18 @@ def stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
             status = os.lstat(path)
             # Whole seconds: image layers and some file systems keep no more.
             yield os.path.relpath(path, top), [status.st_size, int(status.st_mtime)]
+
+
+def _stashes(journal: Journal, interpreter: Interpreter, paths: Iterable[str]) -> list[Move]:
+    return [
+        Move("stash", _relative(interpreter, path), f"old/{number}")
+        for number, path in enumerate(sorted(paths), len(journal.moves))
+    ]
+
+
+def _placed(name: str, slot: str, content: Path) -> Move:
+    files = {os.path.normpath(os.path.join(name, inner)): stamp for inner, stamp in stamps(content)}
+    return Move("place", name, slot, files)
 
 
 def _newcomers(folder: Path, root: Path) -> Iterator[Path]:

@@ -6,24 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from fixenv.environment.children import in_parallel
-from fixenv.environment.hooks import hook_files
+from fixenv.environment.conda_meta import record_path
 from fixenv.environment.integrity import hash_file
+from fixenv.execution import conda_steps, layout
 from fixenv.execution import journal as journals
+from fixenv.execution.hook_steps import hook_paths, stage_hooks
 from fixenv.execution.journal import Move
-from fixenv.execution.layout import placing_moves, removal_moves
-from fixenv.execution.moves import perform
+from fixenv.execution.moves import delete, perform
+from fixenv.installers.conda import Conda
 from fixenv.installers.pip_install import stage_wheel
+from fixenv.model.conda import CondaRecord, CondaState
 from fixenv.model.environment import Environment
 from fixenv.model.errors import StepFailedError
-from fixenv.model.plan import HookStep, InstallStep, Plan, RemoveStep, describe_step
+from fixenv.model.interpreter import Interpreter
+from fixenv.model.plan import HookStep, InstallStep, Plan, Step, describe_step
 from fixenv.model.progress import Progress
 
 
 class Transaction:
     """The caller holds the lock, and ends it with `commit` or with a rollback of `journal`."""
 
-    def __init__(self, prefix: Path, progress: Progress) -> None:
-        self.journal = journals.begin(prefix)
+    def __init__(self, interpreter: Interpreter, conda: Conda | None, progress: Progress) -> None:
+        self.journal = journals.begin(Path(interpreter.prefix))
+        self._interpreter = interpreter
+        self._conda = conda
         self._progress = progress
         self._stages = 0
 
@@ -31,59 +37,111 @@ class Transaction:
         try:
             self._execute(plan, environment, pip)
         except OSError as error:
-            raise StepFailedError(
-                f"cannot change {error.filename or 'the environment'}: {error.strerror or error}"
-            ) from error
+            what = error.filename or "the environment"
+            raise StepFailedError(f"cannot change {what}: {error.strerror or error}") from error
 
     def commit(self) -> None:
         self.journal = journals.advance(self.journal, "applied")
 
     def _execute(self, plan: Plan, environment: Environment, pip: str) -> None:
-        interpreter = environment.interpreter
-        roots = {step: self._new_stage() for step in plan.installs}
+        roots = {step: self._new_stage() for step in plan.installs if not step.conda}
 
         def stage(step: InstallStep) -> None:
             self._progress.working(f"Unpacking {step.name} {step.version}")
-            if hash_file(step.wheel).hex() != step.sha256:
+            if hash_file(step.file).hex() != step.sha256:
                 raise StepFailedError(f"{step.filename} has changed since it was checked")
             stage_wheel(environment, pip, step, str(roots[step]))
 
-        # All the slow and fallible work is done before the first change.
-        in_parallel(stage, plan.installs)
-        for step in plan.steps:
-            if isinstance(step, RemoveStep):
-                moves = removal_moves(self.journal, interpreter, step.paths)
-            elif isinstance(step, InstallStep):
-                moves = placing_moves(self.journal, interpreter, roots[step])
-            elif isinstance(step, HookStep):
-                moves = self._hook_moves(step, environment)
-            else:
-                continue
-            self._move(describe_step(step), moves)
-
-    def _hook_moves(self, step: HookStep, environment: Environment) -> list[Move]:
-        interpreter = environment.interpreter
-        site, files = interpreter.sites[0], hook_files(interpreter, step.preloads)
-        if not step.preloads:
-            return removal_moves(
-                self.journal, interpreter, [os.path.join(site, name) for name in files]
+        # As much as can be of the slow and fallible work is done before the first change.
+        in_parallel(stage, roots)
+        if environment.conda:
+            self._remove_and_link(plan, environment.conda)
+        else:
+            self._remove(plan)
+        for step, root in roots.items():
+            self._place(root)
+            self._finish(step)
+        for hook in (step for step in plan.steps if isinstance(step, HookStep)):
+            self._move(
+                layout.removal_moves(self.journal, self._interpreter, hook_paths(environment))
             )
-        root = self._new_stage()
-        folder = root / site.lstrip(os.sep)
-        folder.mkdir(parents=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, encoding="ascii")
-        return placing_moves(self.journal, interpreter, root)
+            self._place(stage_hooks(environment, hook.preloads, self._new_stage()))
+            self._finish(hook)
 
-    def _move(self, description: str, moves: Sequence[Move]) -> None:
-        journal = self.journal
-        # Until the longer journal is safely on disk, a rollback must go by the shorter one.
-        self.journal = journals.save(
-            replace(journal, steps=(*journal.steps, description), moves=(*journal.moves, *moves))
-        )
+    def _remove(self, plan: Plan) -> None:
+        for step in plan.removals:
+            self._move(layout.removal_moves(self.journal, self._interpreter, step.paths))
+            self._finish(step)
+
+    def _remove_and_link(self, plan: Plan, state: CondaState) -> None:
+        gone = [step.conda for step in plan.removals if step.conda]
+        new = [step.conda for step in plan.installs if step.conda]
+        spare, history = self._new_stage(), conda_steps.read_history(state)
+        borrowed = []
+        if new and self._conda:
+            borrowed = conda_steps.copy_what_conda_runs_on(state, self._conda.program, gone, spare)
+        self._remove(plan)
+        if new:
+            # conda appends to its history, which must not be the file that undo brings back.
+            self._write_history(state, history)
+            self._link(state, new, spare, borrowed)
+        if new or gone:
+            self._write_history(state, conda_steps.extended_history(history, gone, new))
+        for step in plan.installs:
+            if step.conda:
+                self._finish(step)
+
+    def _link(
+        self,
+        state: CondaState,
+        records: Sequence[CondaRecord],
+        spare: Path,
+        borrowed: Sequence[str],
+    ) -> None:
+        assert self._conda is not None
+        self._progress.working(f"Linking with {self._conda.program.kind}")
+        paths = conda_steps.paths_of(state, records)
+        lent = [os.path.join(state.prefix, name) for name in borrowed]
+        self._move(layout.clearing_moves(self.journal, self._interpreter, [*paths, *lent]))
+        first, before = len(self.journal.moves), conda_steps.inventory(state.prefix)
+        self._note(layout.expected_moves(self.journal, self._interpreter, [*paths, *lent], before))
+        try:
+            list(conda_steps.mirror(spare, Path(state.prefix), borrowed))
+            self._conda.link(records)
+            for path in set(lent) - set(paths):
+                delete(Path(path))
+        finally:
+            # Now the journal can say what really appeared, link scripts' files included.
+            appeared = conda_steps.inventory(state.prefix) - before
+            earlier = replace(self.journal, moves=self.journal.moves[:first])
+            found = layout.expected_moves(earlier, self._interpreter, appeared, before)
+            self.journal = journals.save(replace(earlier, moves=(*earlier.moves, *found)))
+        for record in records:
+            if not os.path.exists(record_path(state.prefix, record)):
+                raise StepFailedError(f"{self._conda.program.kind} did not link {record}")
+
+    def _write_history(self, state: CondaState, content: bytes) -> None:
+        root = self._new_stage()
+        path = root / state.prefix.lstrip(os.sep) / "conda-meta" / "history"
+        path.parent.mkdir(parents=True)
+        path.write_bytes(content)
+        self._place(root)
+
+    def _place(self, root: Path) -> None:
+        self._move(layout.placing_moves(self.journal, self._interpreter, root))
+
+    def _move(self, moves: Sequence[Move]) -> None:
+        self._note(moves)
         for move in moves:
             perform(self.journal, move)
-        self._progress.finished(description)
+
+    def _note(self, moves: Sequence[Move]) -> None:
+        # Until the longer journal is safely on disk, a rollback must go by the shorter one.
+        self.journal = journals.save(replace(self.journal, moves=(*self.journal.moves, *moves)))
+
+    def _finish(self, step: Step) -> None:
+        self.journal = replace(self.journal, steps=(*self.journal.steps, describe_step(step)))
+        self._progress.finished(describe_step(step))
 
     def _new_stage(self) -> Path:
         self._stages += 1

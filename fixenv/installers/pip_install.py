@@ -51,7 +51,7 @@ def stage_wheel(environment: Environment, pip: str, step: InstallStep, root: str
     command = [
         *(environment.interpreter.executable, "-I", "-B", pip, "install"),
         *(f"{step.name}=={step.version}", "--no-index", "--no-deps"),
-        *("--find-links", os.path.dirname(step.wheel), "--root", root),
+        *("--find-links", os.path.dirname(step.file), "--root", root),
         *("--ignore-installed", "--no-user", "--no-cache-dir", "--no-warn-script-location"),
     ]
     variables = sealed_variables(environment.variables["caller"])

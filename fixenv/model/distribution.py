@@ -9,6 +9,10 @@ from typing import Literal, NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
+from fixenv.model.conda import CondaRecord
+
+LINK = "link"
+"""In place of a digest: the file is a symbolic link."""
 NATIVE_FILE = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 _MODULE_FILE = re.compile(r"([^.]+)(?:\.py|(?:\.(?:cpython-|cp\d|abi3|pypy)[^./]*)?\.(?:so|pyd))")
 _EXTRA_FOLDER = re.compile(
@@ -55,6 +59,12 @@ class Distribution:
     origin_url: str = ""
     defect: str = ""
     """Why the metadata cannot be read. Empty when it can."""
+    conda: CondaRecord | None = None
+    """The conda package that owns it."""
+    is_displaced: bool = False
+    """Whether only conda's record is left, because pip has removed or replaced it."""
+    is_carrier: bool = False
+    """Whether it is a conda package with no Python side, such as libtorch or mkl."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".rstrip()
@@ -80,7 +90,7 @@ class Distribution:
     def modules(self) -> dict[str, tuple[str, ...]]:
         """The files behind each importable name, whichever interpreter they were built for."""
         found: dict[str, tuple[str, ...]] = {}
-        for file in self.code:
+        for file in () if self.is_carrier else self.code:
             if module := module_name(file.name):
                 found[module] = (*found.get(module, ()), file.path)
         return found
@@ -99,7 +109,7 @@ class Distribution:
     def is_library_only(self) -> bool:
         """Whether it only carries libraries for others to load, as NVIDIA's wheels do."""
         scripts = [file for file in self.record if file.name.endswith(".py")]
-        return (
+        return self.is_carrier or (
             bool(self.natives)
             and not self.unrecorded
             and not any(file.size != 0 for file in scripts)

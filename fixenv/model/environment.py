@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from fixenv.model.conda import CondaState
 from fixenv.model.distribution import Distribution
 from fixenv.model.files import Files
 from fixenv.model.hooks import Preload
@@ -49,12 +50,17 @@ class Environment:
     """Holds "bare" only when the caller's variables affect the loader."""
     working_folder: str
     files: Files
+    conda: CondaState | None = None
+    """None for a venv, even one that is stacked on a conda environment."""
+    carriers: tuple[Distribution, ...] = ()
 
     @cached_property
     def active(self) -> dict[str, Distribution]:
         """The copy of each distribution that an import reaches."""
         found: dict[str, Distribution] = {}
-        for distribution in sorted(self.distributions, key=lambda one: bool(one.defect)):
+        for distribution in sorted(
+            self.distributions, key=lambda one: bool(one.defect) or one.is_displaced
+        ):
             found.setdefault(distribution.name, distribution)
         return found
 
@@ -65,7 +71,14 @@ class Environment:
 
     def is_own(self, distribution: Distribution) -> bool:
         """Whether it is installed in the target, rather than inherited or in the user's site."""
+        if distribution.is_carrier:
+            return self.conda is not None and distribution.location == self.conda.prefix
         return distribution.location in self.interpreter.sites
+
+    def find(self, name: str) -> Distribution | None:
+        """A distribution, or else a conda package of that name that carries only libraries."""
+        carriers = (one for one in self.carriers if one.name == name)
+        return self.active.get(name) or next(carriers, None)
 
     def own_copies(self, name: str) -> tuple[Distribution, ...]:
         return tuple(one for one in self.distributions if one.name == name and self.is_own(one))
@@ -79,8 +92,14 @@ class Environment:
         for site in self.interpreter.sites:
             if path.startswith(site + os.sep):
                 return path[len(site) + 1 :]
+        if self.conda and path.startswith(self.conda.prefix + os.sep):
+            return "$CONDA_PREFIX" + path[len(self.conda.prefix) :]
         return path
 
     @cached_property
     def _owners(self) -> dict[str, Distribution]:
-        return {file.path: one for one in reversed(self.distributions) for file in one.code}
+        owners = {file.path: one for one in self.carriers for file in one.natives}
+        # Where several claim a file, it goes to the copy that is in use.
+        for one in (*reversed(self.distributions), *reversed(self.active.values())):
+            owners.update((file.path, one) for file in one.code)
+        return owners

@@ -6,6 +6,8 @@ import stat
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+_MOST_LINKS = 40
+
 
 @dataclass(frozen=True)
 class PendingFile:
@@ -13,6 +15,8 @@ class PendingFile:
 
     size: int
     extract: Callable[[], str]
+    link: str = ""
+    """Where it points, if it is a symbolic link."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Files:
 
     def size(self, path: str) -> int | None:
         """The size of a regular file, or None if there is none."""
+        path = self._followed(path)
         if path in self.added:
             return self.added[path].size
         if path in self.removed:
@@ -42,7 +47,12 @@ class Files:
 
     def locate(self, path: str) -> str:
         """Where the bytes of `path` can be read now."""
-        return self.added[path].extract() if path in self.added else path
+        target = self._followed(path)
+        return self.added[target].extract() if target in self.added else target
+
+    def has_entry(self, path: str) -> bool:
+        """Whether anything is there, even a folder or a link that leads nowhere."""
+        return path in self.added or (path not in self.removed and os.path.lexists(path))
 
     def read(self, path: str) -> bytes:
         """The content of a file. One that is absent or unreadable is empty."""
@@ -58,6 +68,20 @@ class Files:
         """`path` with the links and `..` in its folders resolved."""
         folder, name = os.path.split(path)
         return os.path.join(self._real_folder(folder), name)
+
+    def _followed(self, path: str) -> str:
+        """Where a link leads. With changes pending, the disk alone cannot tell."""
+        for _ in range(_MOST_LINKS if self.removed or self.added else 0):
+            if path in self.added:
+                link = self.added[path].link
+            else:
+                link = (
+                    os.readlink(path) if path not in self.removed and os.path.islink(path) else ""
+                )
+            if not link:
+                break
+            path = self.canonical(os.path.join(os.path.dirname(path), link))
+        return path
 
     @functools.cached_property
     def _real_folder(self) -> Callable[[str], str]:

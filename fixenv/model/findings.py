@@ -30,6 +30,14 @@ class Install:
 
 
 @dataclass(frozen=True)
+class Solve:
+    """Have conda's solver satisfy `specs`, without the packages in `drop`."""
+
+    specs: tuple[str, ...]
+    drop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RemoveTwin:
     name: str
     loses_capability: bool = False
@@ -50,7 +58,7 @@ class RemovePreload:
     preload: Preload
 
 
-Action = Reinstall | Install | RemoveTwin | RemoveLeftovers | AddPreload | RemovePreload
+Action = Reinstall | Install | Solve | RemoveTwin | RemoveLeftovers | AddPreload | RemovePreload
 Remedy = tuple[Action, ...]
 """Actions that cure a finding together. Packages are installed in this order."""
 

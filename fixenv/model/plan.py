@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
+from fixenv.model.conda import CondaRecord
 from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding
 from fixenv.model.hooks import Preload
@@ -18,7 +19,8 @@ class RemoveStep:
     what: str
     reason: str
     paths: tuple[str, ...]
-    distribution: Distribution | None = None
+    distributions: tuple[Distribution, ...] = ()
+    conda: CondaRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,13 @@ class InstallStep:
     filename: str
     size: int
     is_download: bool
-    check: str
-    """What was proved about the wheel. Empty while it is too large to have been fetched."""
-    wheel: str = ""
-    """The checked file. Empty until it is fetched."""
+    check: str = ""
+    """What was proved about the package. Empty while it is too large to have been fetched."""
+    file: str = ""
+    """The wheel, or the unpacked conda package. Empty until it is fetched."""
     sha256: str = ""
+    conda: CondaRecord | None = None
+    distributions: tuple[Distribution, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def describe_step(step: Step) -> str:
         case RemoveStep():
             return f"remove {step.what}"
         case InstallStep():
-            return f"install {step.name} {step.version} from {step.source}"
+            return f"install {step.conda or f'{step.name} {step.version}'} from {step.source}"
         case HookStep():
             parts = [f"preload {_libraries(one)} for {one.distribution}" for one in step.added]
             parts += [f"stop preloading {_libraries(one)}" for one in step.dropped]

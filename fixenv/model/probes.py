@@ -17,8 +17,11 @@ class Probe:
     job_name: str = ""
     files: tuple[str, ...] = ()
     """Native files to load last, to test a prediction. Their failure is not the probe's."""
+    touches_lazy_names: bool = False
     is_required: bool = False
     """Whether a recipe or the user says that this must work."""
+    is_proof: bool = False
+    """Whether a repair stands or falls by it."""
 
     @property
     def description(self) -> str:
@@ -42,6 +45,8 @@ class ProbeResult:
     refused_files: frozenset[str] = frozenset()
     """Those of `probe.files` that could not be loaded."""
     loaded: frozenset[str] = frozenset()
+    lazy_failures: tuple["ProbeResult", ...] = ()
+    """What went wrong after the import, on using the names that a package loads lazily."""
 
     @property
     def failed(self) -> bool:

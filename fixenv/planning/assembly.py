@@ -29,13 +29,15 @@ def assemble(
 
 
 def _providers_first(draft: Draft) -> list[InstallStep]:
-    names = {step.name for step in draft.installs}
+    """conda links its packages in one go, before pip's."""
+    planned = [one for step in draft.installs for one in step.distributions]
 
     def planned_below(step: InstallStep) -> int:
         # Twins share their files, so they must keep the order that their remedy gave them.
-        own = draft.environment.active[step.name].top_level
-        peers = [name for name in names if own & draft.environment.active[name].top_level]
-        return len(names.intersection(reachable([step.name, *peers], draft.survey.dependencies)))
+        own = {module for one in step.distributions for module in one.top_level}
+        peers = [one.name for one in planned if own & one.top_level]
+        below = reachable([step.name, *peers], draft.survey.dependencies)
+        return 0 if step.conda else len({one.name for one in planned}.intersection(below))
 
     return sorted(draft.installs, key=planned_below)
 

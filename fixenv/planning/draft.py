@@ -1,11 +1,13 @@
 """A plan in the making, together with the environment as it would then be."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from fixenv.environment.conda_meta import record_path
 from fixenv.environment.survey import Survey
+from fixenv.model.conda import CondaRecord
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.files import PendingFile, is_inside
@@ -47,7 +49,7 @@ class Draft:
     installs: tuple[InstallStep, ...] = ()
     needs: frozenset[Permission] = frozenset()
     is_blind: bool = False
-    """Whether it has a wheel too large to have been read, so that binaries prove nothing."""
+    """Whether it has a package too large to have been read, so that binaries prove nothing."""
 
     @cached_property
     def survey(self) -> Survey:
@@ -60,22 +62,40 @@ class Draft:
         """A static diagnosis of the environment as it would be."""
         return judge(self.survey, proven=self.origin.needed_files)
 
+    @property
+    def removed_records(self) -> tuple[CondaRecord, ...]:
+        return tuple(step.conda for step in self.removals if step.conda)
+
     def installs_name(self, name: str) -> bool:
-        return any(step.name == name for step in self.installs)
+        return any(one.name == name for step in self.installs for one in step.distributions)
 
     def without(self, name: str, reason: str) -> "Draft":
-        """Remove every copy of a distribution from the target, but for files that others share."""
-        environment = self.environment
-        copies = environment.own_copies(name)
-        staying = tuple(one for one in environment.distributions if one not in copies)
-        steps = []
-        for copy in copies:
-            paths = set(copy.paths).difference(*(other.paths for other in staying))
-            self._refuse_outside(copy, paths)
-            steps.append(RemoveStep(str(copy), reason, (*sorted(paths), copy.metadata_path), copy))
-        files = environment.files.changed((path for step in steps for path in step.paths), {})
-        after = replace(environment, distributions=staying, files=files)
-        return replace(self, environment=after, removals=(*self.removals, *steps))
+        """Remove every copy of a distribution from the target, whoever installed it."""
+        draft = self
+        for copy in self.environment.own_copies(name):
+            if copy.conda:
+                draft = draft.without_record(copy.conda, reason)
+            else:
+                step = RemoveStep(str(copy), reason, (copy.metadata_path, *copy.paths), (copy,))
+                draft = draft._removing(step)
+        return draft
+
+    def without_record(self, record: CondaRecord, reason: str) -> "Draft":
+        environment, state = self.environment, self.environment.conda
+        if state is None or record not in state.records:
+            return self
+        if any(step.conda is record for step in self.installs):
+            raise RejectedError(f"it would undo the planned install of {record}")
+        parts = [
+            one
+            for one in (*environment.distributions, *environment.carriers)
+            if one.conda is record
+        ]
+        paths = [os.path.join(state.prefix, file.name) for file in record.files]
+        paths += [record_path(state.prefix, record), *(one.metadata_path for one in parts)]
+        state = replace(state, records=tuple(one for one in state.records if one is not record))
+        step = RemoveStep(f"{record} (conda)", reason, tuple(paths), tuple(parts), record)
+        return replace(self, environment=replace(environment, conda=state))._removing(step)
 
     def without_leftovers(self, paths: tuple[str, ...], reason: str) -> "Draft":
         environment = self.environment
@@ -89,24 +109,33 @@ class Draft:
         step = RemoveStep(", ".join(map(environment.shown, paths)), reason, paths)
         return replace(self, environment=after, removals=(*self.removals, step))
 
-    def with_wheel(
-        self, step: InstallStep, distribution: Distribution, files: Mapping[str, PendingFile]
+    def with_package(
+        self, step: InstallStep, parts: Sequence[Distribution], files: Mapping[str, PendingFile]
     ) -> "Draft":
-        cleared = self.without(step.name, step.reason)
+        """Install a wheel or a conda package, which holds the distributions `parts`."""
+        draft, modules = self, [one for one in parts if not one.is_carrier]
+        for distribution in modules:
+            draft = draft.without(distribution.name, step.reason)
+        environment, state = draft.environment, draft.environment.conda
+        if state and step.conda:
+            state = replace(state, records=(*state.records, step.conda))
         after = replace(
-            cleared.environment,
-            distributions=(distribution, *cleared.environment.distributions),
-            files=cleared.environment.files.changed((), files),
+            environment,
+            distributions=(*modules, *environment.distributions),
+            carriers=(*(one for one in parts if one.is_carrier), *environment.carriers),
+            files=environment.files.changed((), files),
+            conda=state,
         )
+        installs = (*draft.installs, replace(step, distributions=tuple(modules)))
         return replace(
-            cleared,
-            environment=after,
-            installs=(*self.installs, step),
-            is_blind=self.is_blind or not step.wheel,
+            draft, environment=after, installs=installs, is_blind=draft.is_blind or not step.file
         )
 
-    def with_check(self, name: str, check: str) -> "Draft":
-        installs = (replace(one, check=check) if one.name == name else one for one in self.installs)
+    def with_check(self, step: InstallStep, check: str) -> "Draft":
+        installs = (
+            replace(one, check=check) if one.filename == step.filename else one
+            for one in self.installs
+        )
         return self._same_environment(replace(self, installs=tuple(installs)))
 
     def needing(self, permission: Permission) -> "Draft":
@@ -122,10 +151,25 @@ class Draft:
         vars(other).update(known)
         return other
 
-    def _refuse_outside(self, copy: Distribution, paths: Iterable[str]) -> None:
-        interpreter, files = self.environment.interpreter, self.environment.files
-        roots = (os.path.realpath(interpreter.prefix), *interpreter.sites)
+    def _removing(self, step: RemoveStep) -> "Draft":
+        """Take a step's distributions away, and those of its files that nothing else owns."""
+        environment = self.environment
+        staying = tuple(one for one in environment.distributions if one not in step.distributions)
+        # A path can reach another package's file through a link, as in conda's torch/include.
+        paths = set(map(environment.files.canonical, step.paths))
+        paths.difference_update(*(one.paths | {one.metadata_path} for one in staying))
+        if state := environment.conda:
+            names = (file.name for record in state.records for file in record.files)
+            paths.difference_update(f"{state.prefix}/{name}" for name in names)
+        roots = (os.path.realpath(environment.interpreter.prefix), *environment.interpreter.sites)
         for path in paths:
-            real = files.canonical(path)
-            if not any(is_inside(real, root) for root in roots) and os.path.lexists(path):
-                raise RejectedError(f"{copy} lists {real}, which is outside the environment")
+            if not any(is_inside(path, root) for root in roots) and os.path.lexists(path):
+                raise RejectedError(f"{step.what} lists {path}, which is outside the environment")
+        after = replace(
+            environment,
+            distributions=staying,
+            carriers=tuple(one for one in environment.carriers if one not in step.distributions),
+            files=environment.files.changed(paths, {}),
+        )
+        removals = (*self.removals, replace(step, paths=tuple(sorted(paths))))
+        return replace(self, environment=after, removals=removals)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fixenv.installers.finder import Finder
 from fixenv.model.findings import (
     Action,
     AddPreload,
@@ -15,12 +14,14 @@ from fixenv.model.findings import (
     RemoveLeftovers,
     RemovePreload,
     RemoveTwin,
+    Solve,
 )
 from fixenv.model.options import DiagnosisOptions, RepairOptions
 from fixenv.model.plan import Obstacle, Permission, Plan
 from fixenv.planning.assembly import assemble
-from fixenv.planning.choosing import Chooser, Quest
+from fixenv.planning.choosing import Chooser
 from fixenv.planning.draft import Draft, RejectedError
+from fixenv.planning.quest import Quest
 from fixenv.planning.supply import Supply
 from fixenv.rules.judging import Diagnosis
 
@@ -43,7 +44,6 @@ class Planner:
     diagnosis: Diagnosis
     asked: DiagnosisOptions
     options: RepairOptions
-    finder: Finder
     supply: Supply
     size_limit: int | None
     skipped: _Skipped = frozenset()
@@ -71,7 +71,7 @@ class Planner:
 
     @cached_property
     def _chooser(self) -> Chooser:
-        return Chooser(self.finder, self.supply, self.options, self.size_limit, self._complete)
+        return Chooser(self.supply, self.options, self.size_limit, self._complete)
 
     @cached_property
     def _start(self) -> Draft:
@@ -151,7 +151,7 @@ class Planner:
 
     def _names_anchor(self, remedy: Remedy) -> bool:
         is_anchor = self.diagnosis.survey.catalog.is_anchor
-        return any(is_anchor(name) for name in map(_installed_by, remedy))
+        return any(isinstance(one, Solve) or is_anchor(_installed_by(one)) for one in remedy)
 
     def _apply(
         self, draft: Draft, finding: Finding, remedy: Remedy, *, may_move_anchor: bool
@@ -182,6 +182,8 @@ class Planner:
                 return self._chooser.install(draft, action, terms)
             case Reinstall():
                 return self._chooser.reinstall(draft, action, terms)
+            case Solve():
+                return self._chooser.solve(draft, action, terms)
             case RemoveTwin():
                 return self._remove_twin(draft, action, terms.reason)
             case RemoveLeftovers():

@@ -1,14 +1,17 @@
 """Which sources to ask for a distribution, and in what order to try their wheels."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from packaging.version import Version
 
 from fixenv.catalog.recipes import Source as RecipeSource
 from fixenv.environment.survey import Survey
-from fixenv.installers.finder import Link
+from fixenv.installers.conda import Conda
+from fixenv.installers.conda_program import find_program
+from fixenv.installers.finder import Finder, Link
+from fixenv.installers.pip_process import finding_variables
 from fixenv.installers.sources import (
     Source,
     configured_sources,
@@ -20,15 +23,30 @@ from fixenv.installers.sources import (
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.options import RepairOptions
+from fixenv.model.progress import Progress
 
 
 class Supply:
+    """The installers of one repair. `folder` is scratch space, and `cache` outlives the run."""
+
     def __init__(
-        self, environment: Environment, options: RepairOptions, variables: Mapping[str, str]
+        self,
+        environment: Environment,
+        options: RepairOptions,
+        folder: str,
+        cache: str,
+        progress: Progress,
     ) -> None:
         self._environment = environment
         self._options = options
-        self._variables = variables
+        caller, state = environment.variables["caller"], environment.conda
+        self._variables = finding_variables(environment.interpreter, caller)
+        self.finder = Finder(environment.interpreter, self._variables, folder, progress)
+        self.conda = None
+        if state and (program := find_program(state, caller)):
+            self.conda = Conda(
+                program, state, folder, os.path.join(cache, "conda-indexes"), progress
+            )
 
     def sources_for(
         self, survey: Survey, name: str, installed: Distribution | None
@@ -42,21 +60,12 @@ class Supply:
         if installed and installed.origin == "source" and not recipe.names:
             # An index's package of the same name may be a stranger's.
             return
-        published = [
-            source
-            for template in survey.catalog.source
-            if template.name == recipe.source
-            for source in self._published(survey, template, installed)
-        ]
-        labelled = [survey.anchor.distribution if survey.anchor else None, installed]
-        is_page = any(
-            one.kind == "page" and one.name == recipe.source for one in survey.catalog.source
-        )
-        if (
-            recipe.source in self._options.mirrors
-            or is_page
-            or any(one and "+" in one.version for one in labelled)
-        ):
+        template = next((one for one in survey.catalog.source if one.name == recipe.source), None)
+        published = list(self._published(survey, template, installed)) if template else []
+        builds = (survey.anchor and survey.anchor.distribution, installed)
+        is_labelled = any(one and "+" in one.version for one in builds)
+        # Where a project publishes on pages, the index has only its source archives.
+        if is_labelled or (template and template.kind == "page"):
             yield from (*published, *self.configured)
         else:
             yield from (*self.configured, *published)

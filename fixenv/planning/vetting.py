@@ -1,6 +1,6 @@
 """The tests that a candidate must pass: its identity, its requirements and its binaries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -20,36 +20,41 @@ def is_same_build(old: Distribution, new: Distribution) -> bool:
     return all(digests.get(file.name) == file.digest.rstrip("=") for file in hashed)
 
 
-def check_identity(
-    before: Draft, after: Draft, old: Distribution | None, new: Distribution
-) -> None:
-    if old is None:
+def has_hashes(distribution: Distribution) -> bool:
+    return any(file.digest for file in payload(distribution))
+
+
+def check_identity(before: Draft, after: Draft, new: Distribution) -> None:
+    old, anchor = before.environment.active.get(new.name), before.survey.anchor
+    if old is None or new.is_carrier:
         return
     if old.top_level and new.top_level and not old.top_level & new.top_level:
         raise RejectedError("it holds other modules, so it is another project of the same name")
-    anchor = before.survey.anchor
-    is_gpu_in_use = anchor is None or anchor.backend != "cpu" or old is anchor.distribution
-    is_in_use = is_gpu_in_use or not before.survey.linkage.extends_anchor(old)
-    if is_in_use and before.survey.is_gpu_build(old) and not after.survey.is_gpu_build(new):
+    # Beside a CPU anchor, an extension's GPU code is of no use, and so no loss.
+    is_beside_cpu = (
+        anchor is not None and anchor.backend == "cpu" and old is not anchor.distribution
+    )
+    is_no_loss = is_beside_cpu and before.survey.linkage.extends_anchor(old)
+    if before.survey.is_gpu_build(old) and not (is_no_loss or after.survey.is_gpu_build(new)):
         raise RejectedError("it is a CPU build, and the installed one is a GPU build")
 
 
-def newly_unmet(before: Draft, after: Draft, name: str) -> list[Need]:
-    """What the plan's change to `name` leaves unmet, for it or for others, that was not before."""
+def newly_unmet(before: Draft, after: Draft, pending: Sequence[str]) -> list[Need]:
+    """The requirements that a change leaves unmet. `pending` will be changed next."""
     tolerated = {(need.of.name, str(need)) for need in before.survey.needs if not need.is_met}
     absent = {(need.of.name, need.name) for need in before.survey.needs if need.installed is None}
-    pinned_before = {need.name for need in before.survey.needs if need.of.name == name}
+
+    def is_excused(need: Need) -> bool:
+        if need.installed is None:
+            # The user did without it before. And conda's packages have dependencies of their own.
+            return (need.of.name, need.name) in absent or need.of.conda is not None
+        is_left_to_conda = bool(need.of.conda and need.installed.conda)
+        return is_left_to_conda or (need.of.name, str(need)) in tolerated
+
     return [
         need
         for need in after.survey.needs
-        if not need.is_met
-        and (need.of.name, str(need)) not in tolerated
-        # The user did without this dependency, whichever version of it was asked for.
-        and not (
-            need.installed is None
-            and (need.of.name, need.name) in absent
-            and need.name in pinned_before
-        )
+        if not (need.is_met or is_excused(need) or need.name in pending or need.of.name in pending)
     ]
 
 
@@ -63,30 +68,28 @@ def wants_newer(specifier: SpecifierSet, installed: Version) -> bool:
     return any(floor is not None and floor >= installed for floor in floors)
 
 
-def objections(before: Draft, after: Draft, name: str, pending: Iterable[str]) -> Iterator[Finding]:
-    """The errors that the change to `name` is to blame for. `pending` will be changed next."""
-    owner_of, waiting = after.environment.owner_of, set(pending)
+def first_objection(
+    before: Draft, after: Draft, names: set[str], pending: Sequence[str]
+) -> Finding | None:
+    """An error that the change to `names` is to blame for. `pending` will be changed next."""
+    owner_of = after.environment.owner_of
     was_broken = before.verdict.broken | before.origin.broken
-    for finding in after.verdict.errors:
+    for finding in () if after.is_blind else after.verdict.errors:
         paths = (path for one in finding.problems for path in (one.needed_by, one.library) if path)
         involved = {finding.distribution, *finding.culprits}
         involved.update(owner.name for owner in map(owner_of, paths) if owner)
-        if finding.distribution in waiting or finding.rule == "module-shadowed":
-            continue
-        if name in involved or finding.distribution not in was_broken:
-            yield finding
+        is_excused = finding.distribution in pending or finding.rule == "module-shadowed"
+        if not is_excused and (names & involved or finding.distribution not in was_broken):
+            return finding
+    return None
 
 
-def proof(draft: Draft, distribution: Distribution) -> str:
-    """What a wheel that passed was shown to do."""
-    survey = draft.survey
-    optional = {
-        one.file.path
-        for one in survey.linkage.loads
-        if one.distribution is distribution and one.load.problems
-    }
-    natives = [one for one in survey.linkage.natives_of(distribution) if one.path not in optional]
-    symbols = sum(len(survey.loader.imports_of(file.path)) for file in natives)
+def proof(draft: Draft, parts: Sequence[Distribution]) -> str:
+    """What a package that passed was shown to do."""
+    linkage, loader = draft.survey.linkage, draft.survey.loader
+    own = {file.path for part in parts for file in part.natives}
+    loaded = {path for one in linkage.loads if not one.load.problems for path in one.load.files}
+    symbols = sum(len(loader.imports_of(path)) for path in own & loaded)
     if symbols == 1:
         return "its one symbol resolves"
-    return f"all {count(symbols, 'symbol')} resolve" if symbols else "its requirements fit"
+    return f"all {count(symbols, 'symbol')} resolve" if symbols else "it breaks nothing here"

@@ -2,8 +2,11 @@ from collections.abc import Iterator
 
 from fixenv.catalog.recipes import matches
 from fixenv.environment.anchor import AnchorBuild
+from fixenv.environment.conda_specs import spec_name
+from fixenv.environment.variants import find_variants
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding
+from fixenv.model.findings import Finding, Solve
+from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
 from fixenv.rules.rebuilding import needs_another_build, symptoms_of
@@ -15,6 +18,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     anchor = evidence.survey.anchor
     if anchor is None or anchor.name in evidence.culprits:
         return
+    yield from _contradicting_markers(evidence, anchor)
     foreign = evidence.by_distribution(
         fault for fault in evidence.open_faults if _wants_other_backend(evidence, anchor, fault)
     )
@@ -37,6 +41,29 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             (*filter(None, lines), f"this environment has {anchor}"),
             severity="error" if is_error else "warning",
         )
+
+
+def _contradicting_markers(evidence: Evidence, anchor: AnchorBuild) -> Iterator[Finding]:
+    """conda was asked for both the CPU and the GPU variant."""
+    variants, record = find_variants(evidence.survey), anchor.distribution.conda
+    if variants is None:
+        return
+    cpu, names = listing(map(str, variants.cpu)), tuple(one.name for one in variants.cpu)
+    # A mutex has a GPU build, which the anchor depends on. The other markers simply go.
+    mutexes = tuple(spec for spec in anchor.recipe.conda_gpu_markers if spec_name(spec) in names)
+    if variants.is_gpu_anchor or record is None:
+        summary = f"conda is told to keep {anchor.name} on the CPU, beside GPU packages"
+        lines = (
+            f"{cpu} would make the next solve pick a CPU build",
+            f"this environment has {anchor}",
+        )
+        solve = Solve(mutexes, drop=names)
+    else:
+        summary = f"{anchor.distribution} is a CPU build, though conda was asked for a GPU one too"
+        lines = (f"{cpu} won over {listing(map(str, variants.gpu))}", f"conda picked {record}")
+        solve = Solve((f"{record.name} =={record.version} *cu*", *mutexes), drop=names)
+    advice = f"Remove {listing(names)}, then install the GPU build of {anchor.name}."
+    yield Finding(RULE.name, "warning", anchor.name, summary, lines, ((solve,),), advice)
 
 
 def _wants_other_backend(evidence: Evidence, anchor: AnchorBuild, fault: Fault) -> bool:
@@ -73,7 +100,8 @@ RULE = Rule(
     check,
     meaning="An extension was built for another backend than the installed torch: for CUDA beside "
     "a CPU torch, or for another CUDA version, or without the `_cpu` or `_cuda` files that it "
-    "looks for.",
+    "looks for. conda's CPU and GPU markers together, such as `cpuonly` and `pytorch-cuda`, are a "
+    "warning.",
     symptom="OSError: libc10_cuda.so: cannot open shared object file",
     repair="Installs a build that suits torch's backend. Beside a GPU torch, a GPU extension is "
     "never replaced by a CPU build.",

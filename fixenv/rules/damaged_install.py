@@ -2,7 +2,9 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fixenv.environment.conda_specs import is_depended_on
 from fixenv.environment.imports import parse_source
+from fixenv.environment.integrity import is_as_recorded
 from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
 from fixenv.model.environment import Leftover
 from fixenv.model.findings import Action, Finding, Reinstall, RemoveLeftovers
@@ -22,7 +24,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     twinned = {path for _, paths in twin_groups(evidence) for path in paths}
     skipped = evidence.culprits | {copies[0].name for copies in duplicates(evidence)}
     unclaimed = list(environment.leftovers)
-    for distribution in (*_half_replaced(evidence), *environment.active.values()):
+    for distribution in (
+        *_half_replaced(evidence),
+        *environment.active.values(),
+        *environment.carriers,
+    ):
         if distribution.name in skipped:
             continue
         finding = _judge(evidence, distribution, twinned)
@@ -32,6 +38,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             finding = _with_leftovers(finding, own)
         if finding:
             yield finding
+    for path in environment.conda.unreadable if environment.conda else ():
+        name = os.path.basename(path).rsplit("-", 2)[0]
+        advice = f"Delete it, then run `conda install --force-reinstall {name}`."
+        summary = f"conda's record of {name} is unreadable"
+        yield Finding(RULE.name, "warning", name, summary, (path,), advice=advice)
     yield from _strays(evidence, unclaimed)
 
 
@@ -46,13 +57,16 @@ def _half_replaced(evidence: Evidence) -> Iterator[Distribution]:
 def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) -> Finding | None:
     harms, doubts = _examine(evidence, distribution, twinned)
     failure = evidence.failure_of(distribution.name)
-    if distribution.name not in evidence.environment.active:
+    if distribution.is_displaced and not _is_wanted(evidence, distribution):
+        harms, doubts = [], ["conda still lists it, though pip has removed it"]
+    if distribution in evidence.environment.moved_aside:
         harms.insert(0, "an install or removal was interrupted, and left it without metadata")
-    if failure and failure.missing_module in distribution.modules and not harms:
-        doubts.append(f"its module {failure.missing_module} is missing")
+    wanted = distribution.modules.get(failure.missing_module, ()) if failure else ()
+    if wanted and not harms and not any(map(evidence.environment.files.exists, wanted)):
+        doubts.append(f"{evidence.environment.shown(wanted[0])} is missing")
     if not (harms or doubts):
         return _edits(evidence, distribution)
-    is_error = bool(harms or failure)
+    is_error = bool(harms or (failure and not distribution.is_displaced))
     return Finding(
         RULE.name,
         "error" if is_error else "warning",
@@ -62,6 +76,17 @@ def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) ->
         remedies=((Reinstall(distribution),),),
         advice=f"Reinstall {distribution.name} from the source that it came from.",
         culprits=frozenset([distribution.name]),
+    )
+
+
+def _is_wanted(evidence: Evidence, distribution: Distribution) -> bool:
+    """Whether anything misses a conda package that pip has taken away."""
+    state, record = evidence.environment.conda, distribution.conda
+    is_gone = not any(evidence.environment.files.exists(file.path) for file in distribution.code)
+    return (
+        not is_gone
+        or distribution.name in evidence.survey.dependents
+        or bool(state and record and is_depended_on(state, record.name))
     )
 
 
@@ -77,20 +102,41 @@ def _examine(
 
     missing = names([one for one in changes.missing if _is_missed(evidence, distribution, one)])
     cut = names([one for one in changes.resized if _is_cut_short(evidence, distribution, one)])
-    altered = names(changes.altered)
-    corrupt = [name for name in altered if not _is_shared(evidence, distribution.path_of(name))]
+    altered = names([*changes.altered, *_corrupt_suspects(evidence, distribution)])
+    corrupt = [
+        name
+        for name in dict.fromkeys(altered)
+        if not _is_shared(evidence, distribution.path_of(name))
+    ]
     harms = {
         "missing": [name for name in missing if is_code(name)],
         "cut short": cut,
         "corrupt: the size is right and the hash is wrong": corrupt,
     }
-    data = [name for name in missing if not is_code(name)]
+    # The operating system trims the packages that it ships.
+    is_ours = evidence.environment.is_own(distribution)
+    data = [name for name in missing if not is_code(name) and is_ours]
     doubts = [describe_files(data, "missing")] if data else []
     if distribution.defect:
         doubts.append(
             f"{evidence.environment.shown(distribution.metadata_path)}: {distribution.defect}"
         )
     return [describe_files(files, state) for state, files in harms.items() if files], doubts
+
+
+def _corrupt_suspects(evidence: Evidence, distribution: Distribution) -> list[RecordedFile]:
+    """Files that cannot be read or that crash the loader are worth hashing even without --deep."""
+    paths = {one.problem.library for one in evidence.faults if one.problem.kind == "corrupt"}
+    for failure in evidence.failures:
+        paths.update(path for path, _ in failure.failed_loads[-1:] if failure.outcome == "crashed")
+    files = evidence.environment.files
+    return [
+        file
+        for file in (distribution.record if paths and paths & distribution.paths else ())
+        if (path := distribution.path_of(file.name)) in paths
+        and files.size(path) == file.size
+        and not is_as_recorded(file, path, files)
+    ]
 
 
 def _edits(evidence: Evidence, distribution: Distribution) -> Finding | None:
@@ -140,7 +186,8 @@ def _is_missed(evidence: Evidence, distribution: Distribution, file: RecordedFil
 
 
 def _is_shared(evidence: Evidence, path: str) -> bool:
-    return sum(path in one.paths for one in evidence.environment.active.values()) > 1
+    packages = (*evidence.environment.active.values(), *evidence.environment.carriers)
+    return len({one.conda or one for one in packages if path in one.paths}) > 1
 
 
 def _is_cut_short(evidence: Evidence, distribution: Distribution, file: RecordedFile) -> bool:

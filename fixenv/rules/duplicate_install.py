@@ -2,6 +2,7 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
+from fixenv.environment.conda_specs import is_depended_on
 from fixenv.model.distribution import Distribution, is_code, is_expendable
 from fixenv.model.findings import Finding, Reinstall
 from fixenv.model.text import listing
@@ -15,17 +16,21 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         name = copies[0].name
         if name in evidence.culprits:
             continue
-        winner = max(copies, key=lambda copy: _standing(evidence, copy))
-        folders = listing(evidence.environment.shown(copy.metadata_path) for copy in copies)
-        harms = list(_harms(evidence, winner, copies))
+        in_use = max(copies, key=lambda copy: _standing(evidence, copy))
+        harms = list(_harms(evidence, in_use, copies))
+        has_conda = any(copy.conda for copy in copies)
+        is_mixed = has_conda and not all(copy.conda for copy in copies)
+        twice = "by both conda and pip" if is_mixed else f"{len(copies)} times in one place"
+        claims = (_claimant(evidence, copy) for copy in copies)
+        choices = _choices(evidence, in_use, copies) if has_conda else [in_use]
         yield Finding(
             RULE.name,
             "error" if harms else "warning",
             name,
-            f"{name} is installed {len(copies)} times in one place",
-            (f"{folders} claim the same files", *harms),
-            remedies=((Reinstall(winner, or_any_build=True),),),
-            advice=f"Run `pip uninstall {name}` until none is left, then install it once.",
+            f"{name} is installed {twice}",
+            (f"{listing(claims)} claim the same files", *harms),
+            remedies=tuple((Reinstall(one, or_any_build=one is choices[-1]),) for one in choices),
+            advice=f"Remove every copy of {name}, then install it once.",
             culprits=frozenset([name]),
         )
 
@@ -34,8 +39,30 @@ def duplicates(evidence: Evidence) -> Iterator[list[Distribution]]:
     readable = [one for one in evidence.environment.distributions if not one.defect]
     for copies in grouped(readable, lambda one: (one.name, one.location)).values():
         # Debian ships an egg-info beside the dist-info of the same release.
-        if len({copy.version for copy in copies}) > 1:
+        if len({copy.conda or copy.version for copy in copies}) > 1:
             yield copies
+
+
+def _claimant(evidence: Evidence, copy: Distribution) -> str:
+    return f"conda's {copy.conda}" if copy.conda else evidence.environment.shown(copy.metadata_path)
+
+
+def _choices(
+    evidence: Evidence, in_use: Distribution, copies: Sequence[Distribution]
+) -> list[Distribution]:
+    """Which copy to keep, best first. conda would put back one that its other packages need."""
+    state, survey = evidence.environment.conda, evidence.survey
+    is_anchor = evidence.catalog.is_anchor(in_use.name)
+    wants_gpu = is_anchor or survey.anchor is None or survey.anchor.backend != "cpu"
+
+    def rank(copy: Distribution) -> tuple[bool, ...]:
+        is_needed = bool(state and copy.conda and is_depended_on(state, copy.conda.name))
+        is_gpu = copy.conda.is_gpu_build if copy.conda else survey.is_gpu_build(copy)
+        # The anchor is what everything else fits, so its version outranks its installer.
+        is_anchored = is_anchor and copy.version == in_use.version
+        return is_gpu == wants_gpu, is_anchored, is_needed, copy is in_use
+
+    return sorted(copies, key=rank, reverse=True)
 
 
 def _unsound_files(evidence: Evidence, copy: Distribution) -> list[str]:
@@ -44,9 +71,10 @@ def _unsound_files(evidence: Evidence, copy: Distribution) -> list[str]:
     return [name for name in names if is_code(name) and not is_expendable(name)]
 
 
-def _standing(evidence: Evidence, copy: Distribution) -> tuple[bool, int, Version]:
+def _standing(evidence: Evidence, copy: Distribution) -> tuple[bool, bool, int, Version]:
     """The copy to keep is the one whose files are on disk, and of those the newest."""
-    return bool(copy.record), -len(_unsound_files(evidence, copy)), copy.release or Version("0")
+    unsound = len(_unsound_files(evidence, copy))
+    return not copy.is_displaced, bool(copy.record), -unsound, copy.release or Version("0")
 
 
 def _harms(
@@ -65,6 +93,15 @@ def _harms(
     ]
     if rivals:
         yield describe_files(rivals, f"left from another version, beside those of {winner}")
+    for copy in copies:
+        is_lost = (
+            copy.conda
+            and copy.conda.is_gpu_build
+            and winner.conda
+            and not winner.conda.is_gpu_build
+        )
+        if is_lost:
+            yield f"the CPU build has overwritten {copy.conda}"
     if failure := evidence.failure_of(winner.name):
         yield describe_failure(failure)
 
@@ -72,8 +109,10 @@ def _harms(
 RULE = Rule(
     "duplicate-install",
     check,
-    meaning="Two versions of one distribution are recorded in the same site-packages. It is a "
+    meaning="Two versions of one distribution are recorded in the same site-packages, or conda "
+    "and pip both own it. It is a "
     "warning while one copy is whole and imports, and an error once their files are mixed.",
     symptom="ImportError: cannot import name 'COMMON_SAFE_ASCII_CHARACTERS'",
-    repair="Removes every copy, then installs the one whose files were on disk.",
+    repair="Removes every copy, then installs the one whose files were on disk. Where other conda "
+    "packages depend on conda's copy, that one is preferred.",
 )

@@ -82,6 +82,10 @@ class Evidence:
         paths = (*result.frames, *(path for path, _ in result.failed_loads))
         names = {owner.name for owner in filter(None, map(self.environment.owner_of, paths))}
         missing = canonicalize_name(result.missing_module.partition(".")[0])
+        # What a package requires and cannot import takes part too, however the error is worded.
+        failed = {one.probe.subject for one in self.results if one.failed}
+        if result.error.startswith("ImportError"):
+            names |= failed.intersection(self.survey.dependencies.get(result.probe.subject, ()))
         return names | {result.probe.subject, self.failed_in(result), missing}
 
     def involved_in(self, fault: Fault) -> set[str]:
@@ -122,7 +126,8 @@ class Evidence:
     def _recorded_libraries(self) -> dict[str, list[str]]:
         """Who should have each file name, of the distributions that are condemned."""
         index: dict[str, list[str]] = {}
-        for one in (*self.environment.distributions, *self.environment.moved_aside):
+        environment = self.environment
+        for one in (*environment.distributions, *environment.moved_aside, *environment.carriers):
             for file in one.natives if one.name in self.culprits else ():
                 index.setdefault(file.name.rpartition("/")[2], []).append(one.name)
         return index

@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Iterator, Sequence
 
 from fixenv.catalog.recipes import matches
@@ -8,6 +9,9 @@ from fixenv.rules.faults import Fault
 from fixenv.rules.rebuilding import is_extension, needs_another_build, symptoms_of
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_failure, describe_faults
+
+# How std::string is mangled with the old ABI, and with the new.
+_STRINGS = ("Ss", "NSt7__cxx1112basic_string")
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -37,12 +41,14 @@ def _host(evidence: Evidence, fault: Fault) -> Distribution | None:
     owner = evidence.environment.owner_of(problem.needed_by)
     if owner is None or owner.is_library_only or evidence.catalog.is_anchor(owner.name):
         return None
+    if anchor and matches(problem.soname, anchor.recipe.libraries):
+        # If the anchor itself cannot find the library, the extension is not to blame.
+        users = {one.user for one in evidence.faults if one.problem.soname == problem.soname}
+        return None if problem.detail or anchor.distribution in users else anchor.distribution
     if problem.kind == "library":
-        if anchor and matches(problem.soname, anchor.recipe.libraries):
-            return anchor.distribution
-        return _owner_of_successor(evidence, owner, problem.soname)
+        return evidence.survey.ships_other_version(owner, problem.soname)
     supplier = evidence.environment.owner_of(problem.library) if problem.names else None
-    if supplier is None or supplier is owner:
+    if supplier is None or supplier is owner or (supplier.is_carrier and problem.kind == "version"):
         return None
     # A package of libraries that is out of range is the one to move.
     is_stray = supplier.is_library_only and any(
@@ -51,31 +57,14 @@ def _host(evidence: Evidence, fault: Fault) -> Distribution | None:
     return None if is_stray else supplier
 
 
-def _owner_of_successor(
-    evidence: Evidence, owner: Distribution, soname: str
-) -> Distribution | None:
-    """A dependency that has libfoo.so.2 where libfoo.so.1 is wanted."""
-    stem = soname.partition(".so")[0] + ".so"
-    if evidence.survey.copies_on_machine(soname):
-        return None
-    for name in evidence.survey.dependencies.get(owner.name, ()):
-        other = evidence.environment.active.get(name)
-        if other and not other.is_library_only:
-            names = (file.name.rpartition("/")[2] for file in other.natives)
-            if any(one.startswith(stem) for one in names):
-                return other
-    return None
-
-
 def _abi_difference(evidence: Evidence, faults: Sequence[Fault]) -> str:
-    """libstdc++ has two string types, and each leaves its mark on the names that use it."""
-    loader = evidence.survey.loader
+    """libstdc++ has two string types. Does the library have the same function for the other?"""
     for problem in (fault.problem for fault in faults if fault.problem.kind == "symbols"):
-        has_new = loader.mentions(problem.library, b"St7__cxx11")
-        wants_new = any("St7__cxx11" in name for name in problem.names)
-        wants_old = any(name.endswith("Ss") or "KSs" in name for name in problem.names)
-        if (wants_new and not has_new) or (wants_old and has_new):
-            return f"it has _GLIBCXX_USE_CXX11_ABI={wants_new:d}, and the library has {has_new:d}"
+        for name, (wanted, other) in itertools.product(problem.names, (_STRINGS, _STRINGS[::-1])):
+            start, found, _ = name.partition(wanted)
+            if found and evidence.survey.loader.mentions(problem.library, (start + other).encode()):
+                abi = _STRINGS.index(wanted)
+                return f"it has _GLIBCXX_USE_CXX11_ABI={abi}, and the library has {1 - abi}"
     return ""
 
 

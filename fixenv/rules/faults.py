@@ -98,8 +98,8 @@ class _Judge:
             return False
         if self._is_viable() and self._is_between_packages(problem):
             return True
-        if problem.kind == "version" and survey.loader.is_extension(self.native.file.path):
-            return self._is_viable()
+        if survey.loader.is_extension(self.native.file.path) and self._is_out_of_date(problem):
+            return True
         return not named and self._import_needs_it(problem)
 
     def _ended_the_probe(self, problem: Problem, result: ProbeResult) -> bool:
@@ -142,6 +142,12 @@ class _Judge:
             for problem in self.native.load.problems
             if problem.kind == "library"
         )
+
+    def _is_out_of_date(self, problem: Problem) -> bool:
+        """Whether the library is here in another version, so that no back end is merely absent."""
+        if problem.kind == "library":
+            return bool(self.survey.ships_other_version(self.native.distribution, problem.soname))
+        return problem.kind == "version" and self._is_viable()
 
     def _is_between_packages(self, problem: Problem) -> bool:
         owner_of = self.survey.environment.owner_of

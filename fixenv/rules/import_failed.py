@@ -44,6 +44,7 @@ def _is_conclusive(failure: ProbeResult) -> bool:
     """A package probed only on suspicion may refuse to import for want of settings or a display."""
     return (
         failure.probe.is_required
+        or failure.probe.is_proof
         or failure.outcome != "raised"
         or failure.error.startswith(_LOADING_ERRORS)
     )

@@ -6,8 +6,9 @@ from packaging.requirements import Requirement
 from fixenv.catalog.recipes import Conflict
 from fixenv.environment.requirements import satisfies
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding, Install
+from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence
+from fixenv.rules.remedies import another_release
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_failure, describe_faults
 
@@ -31,14 +32,14 @@ def _judge(
         fix = Requirement(conflict.fix)
         yield Finding(
             RULE.name,
-            "error" if is_error else "warning",
+            "error" if is_error else "note",
             package.name,
             f"{package} {conflict.summary}",
             (
                 f"{other} is installed",
                 *(describe_faults(evidence, faults) or map(describe_failure, failures[:1])),
             ),
-            remedies=((Install(fix.name, str(fix.specifier)),),),
+            remedies=(another_release(other, str(fix.specifier)),),
             advice=f"Install {conflict.fix}.",
             affected=tuple(failure.probe.subject for failure in failures),
             problems=frozenset(fault.problem for fault in faults),
@@ -47,7 +48,7 @@ def _judge(
 
 def _installed(evidence: Evidence, text: str) -> Distribution | None:
     requirement = Requirement(text)
-    found = evidence.environment.active.get(requirement.name)
+    found = evidence.environment.find(requirement.name)
     return found if found and satisfies(found, requirement.specifier) else None
 
 
@@ -55,7 +56,7 @@ RULE = Rule(
     "known-conflict",
     check,
     meaning="Two installed packages do not work together, though their metadata allows the pair. "
-    "A recipe records it. It is a warning where only one feature is lost and no probe fails.",
+    "A recipe records it. Where only one feature is lost, it is a note until an import needs that.",
     symptom="ImportError: libtorch_cpu.so: undefined symbol: iJIT_NotifyEvent",
     repair="Installs the nearest release within the recipe's pin.",
 )

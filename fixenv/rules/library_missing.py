@@ -9,6 +9,7 @@ from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.library_off_path import by_sonames
+from fixenv.rules.remedies import conda_dependencies, conda_providers
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_faults
 
@@ -94,19 +95,26 @@ def _known(evidence: Evidence, user: Distribution, soname: str) -> Library | Non
 def _remedies(
     evidence: Evidence, user: Distribution, known: dict[str, Library | None]
 ) -> Iterator[Remedy]:
-    providers = {soname: one.provider for soname, one in known.items() if one and one.provider}
-    if providers.keys() == known.keys():
-        yield tuple(
-            Install(Requirement(text).name, str(Requirement(text).specifier), tuple(sonames))
-            for text, sonames in grouped(providers, providers.__getitem__).items()
-        )
-        return
-    # With no recipe, the library may be in a dependency that is absent or out of range.
     unmet = {need.name: need for need in evidence.survey.unmet_below(user.name)}
-    installs = [Install(need.name, str(need.specifier)) for need in unmet.values()]
-    yield from ((install,) for install in installs)
-    if installs:
-        yield tuple(installs)
+    providers = {soname: one.provider for soname, one in known.items() if one and one.provider}
+    wheels: list[Remedy] = []
+    if providers.keys() == known.keys():
+        wheels.append(
+            tuple(
+                Install(Requirement(text).name, str(Requirement(text).specifier), tuple(sonames))
+                for text, sonames in grouped(providers, providers.__getitem__).items()
+            )
+        )
+    elif unmet:
+        # With no recipe, the library may be in a dependency that is absent or out of range.
+        installs = tuple(Install(need.name, str(need.specifier)) for need in unmet.values())
+        wheels += [*((install,) for install in installs), installs]
+    from_conda = [
+        *conda_dependencies(evidence, user),
+        *conda_providers(evidence, [*known.values()]),
+    ]
+    is_pinned = not user.conda and any(Requirement(one).name in unmet for one in providers.values())
+    yield from (*wheels, *from_conda) if is_pinned else (*from_conda, *wheels)
 
 
 def _advice(evidence: Evidence, known: dict[str, Library | None]) -> str:

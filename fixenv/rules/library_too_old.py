@@ -1,9 +1,10 @@
-import os
 from collections.abc import Iterator
 
+from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding, Install, Remedy
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
+from fixenv.rules.remedies import another_release, conda_dependencies, conda_providers
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_faults
 
@@ -12,8 +13,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     too_old = [fault for fault in evidence.faults if _is_from_outside(evidence, fault)]
     for library, faults in grouped(too_old, lambda one: one.problem.library).items():
         needers = list(evidence.by_distribution(faults))
-        supplier, soname = evidence.environment.owner_of(library), os.path.basename(library)
-        remedies: list[Remedy] = [(Install(supplier.name),)] if supplier else []
+        supplier, soname = evidence.environment.owner_of(library), faults[0].problem.soname
+        remedies = list(_newer_library(evidence, faults[0], supplier))
         remedies.append(tuple(Install(needer.name) for needer in needers))
         place = "environment" if supplier else "machine"
         newer = supplier.name if supplier else soname
@@ -23,11 +24,22 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             needers[0].name,
             f"{needers[0]} needs a newer {soname} than this {place} has",
             describe_faults(evidence, faults),
-            remedies=tuple(remedies),
+            remedies=tuple(dict.fromkeys(remedies)),
             advice=f"Install a newer {newer}, or build {needers[0].name} from source here.",
             affected=tuple(needer.name for needer in needers[1:]),
             problems=frozenset(fault.problem for fault in faults),
         )
+
+
+def _newer_library(
+    evidence: Evidence, fault: Fault, supplier: Distribution | None
+) -> Iterator[Remedy]:
+    if supplier is None:
+        known = evidence.catalog.libraries_named(fault.problem.soname)
+        yield from conda_providers(evidence, known[:1] or [None])
+    elif evidence.environment.is_own(supplier) or not supplier.is_carrier:
+        yield from conda_dependencies(evidence, fault.user, only=supplier.name)
+        yield another_release(supplier, f">{supplier.version}")
 
 
 def _is_from_outside(evidence: Evidence, fault: Fault) -> bool:

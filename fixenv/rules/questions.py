@@ -1,7 +1,7 @@
 """Decides which probes a diagnosis needs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fixenv.environment.survey import Survey
@@ -15,13 +15,13 @@ _MOST_FILES = 20
 
 
 def first_probes(
-    static: Diagnosis, imports: Sequence[str], also: Iterable[str] = ()
+    static: Diagnosis, imports: Sequence[str], repaired: Collection[str] = ()
 ) -> list[Probe]:
-    """Probe what has a recipe, what is under suspicion, and what the user or `also` names."""
+    """Probe what has a recipe, what is under suspicion, was just repaired, or is named by the user."""
     survey = static.survey
     suspects = {name for one in static.findings for name in (one.distribution, *one.culprits)}
     suspects.update(one.distribution.name for one in survey.linkage.loads if one.load.assumed)
-    suspects.update(also)
+    suspects.update(repaired)
     asked: dict[str, list[str]] = {}
     for module in imports:
         asked.setdefault(_provider_of(survey, module), []).append(module)
@@ -30,7 +30,9 @@ def first_probes(
         if name in suspects or name in asked or survey.catalog.recipe(name).modules:
             probe = probe_of(survey, distribution, asked.pop(name, ()))
             files = _doubtful_files(static, distribution)
-            probes += [replace(probe, files=files)] if probe.modules else []
+            probes += (
+                [replace(probe, files=files, is_proof=name in repaired)] if probe.modules else []
+            )
     probes += [Probe(name, tuple(modules), is_required=True) for name, modules in asked.items()]
     return probes
 
@@ -63,6 +65,9 @@ def probe_of(survey: Survey, distribution: Distribution, asked: Sequence[str] = 
         distribution.name,
         tuple(dict.fromkeys((*modules, *asked))),
         job=recipe.job,
+        touches_lazy_names=any(
+            need.of is distribution and not need.is_met for need in survey.needs
+        ),
         job_name=recipe.job_name,
         is_required=bool(recipe.modules or asked),
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding, Install, Remedy, Severity
 from fixenv.rules.evidence import Evidence
+from fixenv.rules.remedies import conda_dependencies
 from fixenv.rules.wording import describe_failure
 
 
@@ -28,8 +29,18 @@ def needs_another_build(
         for need in evidence.survey.needs
         if need.of is distribution and need.name == host and not need.is_met
     ]
-    remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
-    installed = evidence.environment.active.get(host)
+    installed = evidence.environment.find(host)
+    if distribution.conda and installed and installed.conda:
+        remedies += conda_dependencies(evidence, distribution, only=installed.conda.name)
+    else:
+        remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
+    advice = (
+        f"Give --find-links a wheel built for {installed or 'this environment'}, or build one: "
+        "`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
+        f"--no-binary :all: {distribution.name}`."
+    )
+    if distribution.conda:
+        advice = f"Add a channel that has {distribution.conda.name} for {installed or 'this environment'}."
     return Finding(
         rule,
         severity,
@@ -37,9 +48,7 @@ def needs_another_build(
         summary,
         (*lines, *(f"it requires {need}" for need in declared[:1])),
         remedies=tuple(remedies),
-        advice=f"Give --find-links a wheel built for {installed or 'this environment'}, or build "
-        f"one: `pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
-        f"--no-binary :all: {distribution.name}`.",
+        advice=advice,
         culprits=frozenset([distribution.name]),
     )
 

@@ -1,14 +1,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fixenv.environment.requirements import Need
-from fixenv.model.findings import Finding, Install, Remedy
+from fixenv.model.findings import Finding, Install
 from fixenv.model.loading import Problem
 from fixenv.model.probes import ProbeResult
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
+from fixenv.rules.remedies import conda_dependencies
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_failure, describe_faults
 
@@ -24,8 +26,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         *_load_failures(evidence, unmet),
         *_import_failures(evidence, unmet),
     ):
-        errors.setdefault(needs[0].name, _error(needs, lines, problems))
+        errors.setdefault(needs[0].name, _error(evidence, needs, lines, problems))
     yield from errors.values()
+    explained = {name for finding in errors.values() for name in finding.broken | finding.missing}
+    yield from _undeclared(evidence, explained)
     for distribution, needs in grouped(unmet, lambda need: need.of).items():
         if harmless := [need for need in needs if need.name not in errors]:
             summary = f"{distribution} has requirements that are not met"
@@ -35,6 +39,26 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 _Cause = tuple[Sequence[Need], Sequence[str], frozenset[Problem]]
+
+
+def _undeclared(evidence: Evidence, explained: set[str]) -> Iterator[Finding]:
+    """Modules that packages take for granted, as many still do with setuptools."""
+    failures = [one for one in evidence.failures if not evidence.touched_by(one) & explained]
+    for known in evidence.catalog.undeclared:
+        provider = Requirement(known.provider)
+        for failure in [one for one in failures if one.missing_module in known.modules][:1]:
+            name = evidence.failed_in(failure)
+            yield Finding(
+                RULE.name,
+                "error",
+                name,
+                f"{evidence.environment.active.get(name, name)} imports {failure.missing_module} "
+                "without declaring it",
+                (describe_failure(failure),),
+                remedies=((Install(provider.name, str(provider.specifier)),),),
+                advice=f"Install {provider}.",
+                missing=frozenset([provider.name, canonicalize_name(failure.missing_module)]),
+            )
 
 
 def _load_failures(evidence: Evidence, unmet: Sequence[Need]) -> Iterator[_Cause]:
@@ -58,6 +82,13 @@ def _import_failures(evidence: Evidence, unmet: Sequence[Need]) -> Iterator[_Cau
         needs = [need for need in unmet if need.of.name in touched]
         if not touched & troubled and (causes := _causes_of(evidence, failure, needs)):
             yield causes, [describe_failure(failure)], frozenset()
+    for lazy in (failure for result in evidence.results for failure in result.lazy_failures):
+        # Lazy names also fail for want of optional extras, so the error must name the requirement.
+        own = [
+            need for need in unmet if need.of.name == lazy.probe.subject and _is_named(need, lazy)
+        ]
+        if own:
+            yield own[:1], [f"it imports, but using it fails: {lazy.error}"], frozenset()
     probed = {result.probe.subject for result in evidence.results}
     for need in unmet:
         if need.installed is None and need.of.name not in probed:
@@ -90,10 +121,13 @@ def _exists(evidence: Evidence, module: str) -> bool:
     return any(module in one.top_level for one in evidence.environment.active.values())
 
 
-def _error(needs: Sequence[Need], lines: Sequence[str], problems: frozenset[Problem]) -> Finding:
+def _error(
+    evidence: Evidence, needs: Sequence[Need], lines: Sequence[str], problems: frozenset[Problem]
+) -> Finding:
     first = needs[0]
     installs = {need.name: Install(need.name, str(need.specifier)) for need in needs}
-    remedies: list[Remedy] = [tuple(installs.values())]
+    remedies = [] if first.installed else list(conda_dependencies(evidence, first.of))
+    remedies.append(tuple(installs.values()))
     if first.installed:
         remedies.append((Install(first.of.name),))
     return Finding(

@@ -25,13 +25,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         winner = ranked[0]
         harms = list(_harms(evidence, ranked, overwritten[winner]))
         example = evidence.environment.shown(min(contested, key=lambda path: path.endswith(".py")))
+        others = f" and {count(len(contested) - 1, 'more file')}" if contested[1:] else ""
         names = " ".join(twin.name for twin in ranked)
         yield Finding(
             RULE.name,
             "error" if harms else "warning",
             winner.name,
             f"{listing(map(str, ranked))} write the same files",
-            (f"they share {count(len(contested), 'file')}, such as {example}", *harms),
+            (f"they share {example}{others}", *harms),
             remedies=tuple(_remedy(evidence, choice, ranked) for choice in ranked),
             advice=f"Run `pip uninstall {names}`, all at once, then install only one.",
             culprits=frozenset(twin.name for twin in twins),
@@ -45,9 +46,15 @@ def twin_groups(evidence: Evidence) -> Iterator[tuple[list[Distribution], list[s
     rivals: dict[str, set[str]] = {}
     contested: dict[str, list[str]] = {}
     for distribution in active.values():
-        for file in distribution.code if distribution.record else ():
+        for file in (
+            distribution.code if distribution.record and not distribution.is_displaced else ()
+        ):
             other = first_claim.setdefault(file.path, distribution.name)
-            if other != distribution.name and _is_substantial(evidence, file.name, file.path):
+            if other == distribution.name or (
+                distribution.conda and distribution.conda is active[other].conda
+            ):
+                continue
+            if _is_substantial(evidence, file.name, file.path):
                 rivals.setdefault(other, set()).add(distribution.name)
                 rivals.setdefault(distribution.name, set()).add(other)
                 contested.setdefault(other, []).append(file.path)
@@ -97,7 +104,7 @@ def _harms(
     if gone:
         yield describe_files(gone, "missing")
     elif overwritten and _rank(evidence, winner, ranked) < _rank(evidence, ranked[-1], ranked):
-        yield f"{count(len(overwritten), 'file')} of {winner.name}, the fuller one, got overwritten"
+        yield f"{count(len(overwritten), 'file')} of {winner.name}, the one to keep, got overwritten"
     names = {twin.name for twin in ranked}
     failures = [one for one in evidence.failures if evidence.failed_in(one) in names]
     yield from map(describe_failure, failures[:1])

@@ -75,9 +75,10 @@ def _is_harmed(
         return True
     if is_mistagged:
         # Some packages try their compiled speed-ups, and fall back to Python.
-        return evidence.failure_of(distribution.name) is not None or not reach.tried.intersection(
-            stranded
-        )
+        is_optional = reach.optional.issuperset(reach.tried.intersection(stranded))
+        is_tried = bool(reach.tried.intersection(stranded))
+        works = is_tried and (is_optional or evidence.has_passed(distribution.name))
+        return not works or evidence.failure_of(distribution.name) is not None
     return any(failure.missing_module in stranded for failure in evidence.failures)
 
 

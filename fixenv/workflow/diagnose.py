@@ -1,6 +1,6 @@
 """Observes a target, judges it, and settles the doubts with probes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from fixenv.catalog.recipes import Catalog
@@ -28,13 +28,13 @@ class Examiner:
         environment = observe(self.target.executable, self.variables)
         return Survey(environment, self.catalog, deep=self.options.deep)
 
-    def diagnose(self, survey: Survey, also: Iterable[str] = ()) -> Diagnosis:
-        """`also` names distributions to probe even if nothing seems wrong with them."""
+    def diagnose(self, survey: Survey, repaired: Collection[str] = ()) -> Diagnosis:
+        """`repaired` names distributions that must show that they work, however sound they look."""
         self.progress.working("Reading the binaries")
         diagnosis = judge(survey)
         if not self.options.static:
             environment, limit = survey.environment, self.options.time_limit
-            probes = first_probes(diagnosis, self.options.imports, also)
+            probes = first_probes(diagnosis, self.options.imports, repaired)
             self.progress.working(f"Trying {listing(probe.subject for probe in probes)}")
             results = run_probes(environment, probes, limit)
             results += run_probes(environment, bare_probes(survey, results), limit)

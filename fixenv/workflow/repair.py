@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -9,14 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fixenv.environment.distributions import find_distributions
+from fixenv.environment.observe import observe
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
 from fixenv.execution.undo import roll_back
-from fixenv.installers.finder import Finder
 from fixenv.installers.pip_install import find_pip
-from fixenv.installers.pip_process import finding_variables
-from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.model.findings import Finding
@@ -31,6 +29,7 @@ from fixenv.workflow.diagnose import Examiner
 MOST_ROUNDS = 3
 # Larger wheels are not downloaded until the user has agreed to the plan.
 LARGEST_CHECKED_EARLY = 100_000_000
+_ABANDONED_AFTER = 2 * 24 * 3600
 
 Mode = Literal["ask", "yes", "dry-run", "no-terminal"]
 Outcome = Literal[
@@ -80,12 +79,11 @@ def repair(
     )
     if not (diagnosis.errors or is_wanted):
         return Repair("healthy", remaining=diagnosis.findings)
-    with _download_folder() as folder:
-        environment = diagnosis.survey.environment
-        variables = finding_variables(environment.interpreter, examiner.variables)
-        finder = Finder(environment.interpreter, variables, folder, examiner.progress)
-        supply = Supply(environment, options, variables)
-        return _Run(examiner, options, mode, operator, finder, supply).start(diagnosis)
+    if mode != "dry-run":
+        _require_thawed(diagnosis.survey.environment)
+    with _download_folders() as (folder, cache):
+        supply = Supply(diagnosis.survey.environment, options, folder, cache, examiner.progress)
+        return _Run(examiner, options, mode, operator, supply).start(diagnosis)
 
 
 class _Run:
@@ -95,14 +93,12 @@ class _Run:
         options: RepairOptions,
         mode: Mode,
         operator: Operator,
-        finder: Finder,
         supply: Supply,
     ) -> None:
         self._examiner = examiner
         self._options = options
         self._mode = mode
         self._operator = operator
-        self._finder = finder
         self._supply = supply
         self._plans: list[Plan] = []
         self._seconds = 0.0
@@ -114,10 +110,11 @@ class _Run:
             return Repair("healthy" if is_fine else refusal, (plan,), diagnosis.findings)
         environment = diagnosis.survey.environment
         pip = self._pip_for(environment, plan)
-        prefix = Path(environment.interpreter.prefix)
-        with locked(prefix):
+        with locked(Path(environment.interpreter.prefix)):
             _require_unchanged(environment)
-            transaction = Transaction(prefix, self._examiner.progress)
+            transaction = Transaction(
+                environment.interpreter, self._supply.conda, self._examiner.progress
+            )
             try:
                 after = self._rounds(transaction, diagnosis, plan, pip)
                 transaction.commit()
@@ -167,7 +164,9 @@ class _Run:
         proofs = [step for step in plan.steps if isinstance(step, VerifyStep)]
         named = {probe.subject for step in proofs for probe in step.probes}
         failed = {one.probe.subject for one in (*first.results, *before.results) if one.failed}
-        after = examiner.diagnose(survey, also=named | failed)
+        after = examiner.diagnose(
+            survey, repaired=named | (failed & (first.broken | before.broken))
+        )
         verify.check_no_new_errors(first, after)
         verify.check_witnesses(survey.environment, witnesses, limit)
         if not named & after.broken:
@@ -177,9 +176,7 @@ class _Run:
     def _agree(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
         """Make a plan and get it confirmed. If there is none to execute, also say why."""
         limit = None if self._mode == "yes" else LARGEST_CHECKED_EARLY
-        planner = Planner(
-            diagnosis, self._examiner.options, self._options, self._finder, self._supply, limit
-        )
+        planner = Planner(diagnosis, self._examiner.options, self._options, self._supply, limit)
         while True:
             self._examiner.progress.working("Planning")
             plan = planner.plan()
@@ -215,40 +212,58 @@ class _Run:
 
     def _pip_for(self, environment: Environment, plan: Plan) -> str:
         def download() -> str:
-            listings = [self._finder.list_wheels(one, "pip") for one in self._supply.configured]
+            listings = [
+                self._supply.finder.list_wheels(one, "pip") for one in self._supply.configured
+            ]
             links = [link for listing in listings for link in listing.links]
             if newest := max(links, key=lambda link: link.version, default=None):
-                return self._finder.fetch(newest) or ""
+                return self._supply.finder.fetch(newest) or ""
             is_outage = any(listing.outages for listing in listings)
             raise (SourceUnreachableError if is_outage else FixenvError)(
                 f"no pip for Python {environment.interpreter.version_text} is at hand",
                 "Install pip in the environment, and try again.",
             )
 
-        return find_pip(environment, download) if plan.installs else ""
+        return (
+            find_pip(environment, download) if any(not step.conda for step in plan.installs) else ""
+        )
 
 
 def _require_unchanged(environment: Environment) -> None:
-    def state(distributions: Sequence[Distribution]) -> list[object]:
-        return [(one.metadata_path, one.version, one.record) for one in distributions]
+    def state(seen: Environment) -> list[object]:
+        packages = (*seen.distributions, *seen.carriers)
+        return [seen.preloads, *((one.metadata_path, one.version, one.record) for one in packages)]
 
-    if state(find_distributions(environment.interpreter)) != state(environment.distributions):
+    now = observe(environment.interpreter.executable, environment.variables["caller"])
+    if state(now) != state(environment):
         raise FixenvError(
             "the environment changed while the plan was being made, so nothing was done",
             "Run fixenv again.",
         )
 
 
+def _require_thawed(environment: Environment) -> None:
+    if environment.conda and environment.conda.is_frozen:
+        raise FixenvError(
+            "this conda environment is marked as frozen, so it was left alone",
+            f"If it is yours to change, delete {environment.conda.prefix}/conda-meta/frozen.",
+        )
+
+
 @contextlib.contextmanager
-def _download_folder() -> Iterator[str]:
-    """A scratch folder in the user's cache: the system's own is often too small for CUDA wheels."""
-    cache = os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fixenv"
-    )
+def _download_folders() -> Iterator[tuple[str, str]]:
+    """A scratch folder, and the user's cache that it is in: /tmp is often too small for CUDA."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache = os.path.abspath(os.path.join(home, "fixenv"))
     try:
         os.makedirs(cache, exist_ok=True)
+        for old in Path(cache).glob("run-*"):
+            # A run that was killed could not clear up after itself.
+            if time.time() - old.stat().st_mtime > _ABANDONED_AFTER:
+                shutil.rmtree(old, ignore_errors=True)
         scratch = tempfile.TemporaryDirectory(prefix="run-", dir=cache)
     except OSError:
         scratch = tempfile.TemporaryDirectory(prefix="fixenv-")
+        cache = scratch.name
     with scratch as folder:
-        yield os.path.abspath(folder)
+        yield folder, cache

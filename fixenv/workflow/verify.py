@@ -7,7 +7,7 @@ from packaging.version import Version
 from fixenv.environment.probing import run_probes
 from fixenv.environment.requirements import reachable
 from fixenv.installers.pip_install import pip_view
-from fixenv.model.distribution import parse_version
+from fixenv.model.distribution import Distribution, parse_version
 from fixenv.model.environment import Environment
 from fixenv.model.errors import StepFailedError
 from fixenv.model.findings import Finding
@@ -24,11 +24,14 @@ def find_witnesses(before: Diagnosis, plan: Plan, time_limit: float) -> list[Pro
     """Imports that work today and rest on something whose version the plan changes."""
     survey = before.survey
     active = survey.environment.active
+    installed = [one for step in plan.installs for one in step.distributions]
     moved = [
-        s.name for s in plan.installs if s.name in active and active[s.name].version != s.version
+        one.name
+        for one in installed
+        if one.name in active and active[one.name].version != one.version
     ]
     names = {name for one in moved for name in survey.dependents.get(one, ())}
-    names -= {step.name for step in plan.installs} | before.broken
+    names -= {one.name for one in installed} | before.broken
     names -= {result.probe.subject for result in before.results if result.probe.is_required}
     # Compiled packages are the likeliest to notice.
     ranked = sorted((active[name] for name in names), key=lambda one: (not one.natives, one.name))
@@ -50,15 +53,21 @@ def check_witnesses(
 
 def check_pip_agrees(environment: Environment, plan: Plan) -> None:
     expected: dict[str, Version | None] = {
-        step.distribution.name: None for step in plan.removals if step.distribution
+        one.name: None for step in plan.removals for one in step.distributions if _is_listed(one)
     }
-    expected.update((step.name, Version(step.version)) for step in plan.installs)
+    installed = (one for step in plan.installs for one in step.distributions)
+    expected.update((one.name, one.release) for one in installed if _is_listed(one))
     seen = pip_view(environment) if expected else {}
     for name, version in expected.items():
         if parse_version(seen.get(name, "")) != version:
             raise StepFailedError(
                 f"pip sees {name} {seen.get(name, 'nowhere')}, and the plan has {version or 'none'}"
             )
+
+
+def _is_listed(distribution: Distribution) -> bool:
+    """Many conda packages have no metadata for pip to see."""
+    return distribution.metadata_path.endswith("-info")
 
 
 def check_no_new_errors(before: Diagnosis, after: Diagnosis) -> None:

@@ -45,7 +45,7 @@ def test_the_default_target(places, folder, active, path, expected):
     os.chdir(folder)
     variables = {name: str(places / value) for name, value in active.items()}
     variables["PATH"] = os.pathsep.join(str(places / one / "bin") for one in path)
-    target = find_target(None, None, variables)
+    target = find_target(variables)
     assert (target.executable, target.is_named) == (
         str(places / expected / "bin" / "python"),
         False,
@@ -64,7 +64,7 @@ def test_the_default_target(places, folder, active, path, expected):
 def test_targets_that_are_not_there(places, python, prefix, words):
     (places / "gone").symlink_to("removed")
     with pytest.raises(FixenvError, match=words):
-        find_target(python, prefix, {"PATH": ""})
+        find_target({"PATH": ""}, python, prefix)
 
 
 def test_a_program_that_is_not_python(lab):

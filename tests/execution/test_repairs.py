@@ -1,4 +1,5 @@
 import errno
+import functools
 import os
 import signal
 import subprocess
@@ -90,9 +91,10 @@ def stopped_while_verifying(lab, number):
     marker = lab.root / "verifying"
     init = f"import os, time\nopen({str(marker)!r}, 'w').write(str(os.getpid()))\ntime.sleep(20)\n"
     slow = lab.publish(addon("1.0.1", built_for=2, init=init))
-    with subprocess.Popen(
-        lab.command("repair", "--yes"), env=lab.variables, cwd=lab.folder
-    ) as process:
+    # A test run that was started in the background ignores SIGINT, and would hand that down.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = lab.command("repair", "--yes")
+    with subprocess.Popen(command, env=lab.variables, cwd=lab.folder, preexec_fn=heed) as process:
         while not marker.exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(number)

@@ -163,8 +163,45 @@ def test_known_conflict(lab):
     lab.assert_cured("import torch", "iJIT_NotifyEvent", [("known-conflict", "torch")])
 
 
-def test_a_conflict_that_costs_one_feature_is_a_warning(lab):
+def test_a_conflict_that_costs_one_feature_is_a_note(lab):
     lab.install(torch("2.0.1"))
     lab.install(("setuptools", "70.0", {"setuptools.py": ""}))
-    result = lab.diagnose()
-    assert (result.code, result.found("warning")) == (0, [("known-conflict", "torch")])
+    result = lab.diagnose("-v")
+    assert (result.code, result.found("note")) == (0, [("known-conflict", "torch")])
+
+
+def test_a_library_with_both_string_types_is_not_another_abi(lab):
+    lab.install(
+        (
+            "host",
+            "1",
+            {
+                "host/__init__.py": "x = 1",
+                "host/libhelper.so.1": helper("_Z5otherNSt7__cxx1112basic_stringE"),
+            },
+        )
+    )
+    lab.install(needing("ext", helper("_Z4goneSs"), calls=["_Z4goneSs"], rpath="$ORIGIN/../host"))
+    assert lab.diagnose().json["findings"][0]["summary"] == "ext 1.0 was built for another host"
+
+
+def test_a_lazy_module_whose_dependency_ships_another_soname(lab):
+    def host(version):
+        soname = f"libhelper.so.{version}"
+        return (
+            "host",
+            version,
+            {"host/__init__.py": "x = 1", f"host/{soname}": helper(soname=soname)},
+        )
+
+    name, version, files = needing("ext", helper(), rpath="$ORIGIN/../host")
+    lab.install((name, version, {**files, "ext/__init__.py": ""}), requires=["host==1"])
+    lab.install(host("2"))
+    lab.publish(host("1"))
+    lab.assert_cured("import ext._native", "cannot open", [("extension-mismatch", "ext")])
+
+
+def test_a_module_imported_under_if_is_no_optional_speed_up(lab):
+    init = "if 1:\n    from . import _native"
+    lab.unpack(fast(".cpython-36m-x86_64-linux-gnu.so", init=init), tag="cp36-cp36m-linux_x86_64")
+    assert lab.diagnose("--static").found() == [("wrong-platform", "fast")]

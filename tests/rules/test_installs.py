@@ -206,3 +206,45 @@ def test_a_dependency_out_of_range(lab):
     lab.install(("hub", "2", {"hub.py": ""}))
     lab.publish(("hub", "1", {"hub.py": "old = 1"}))
     lab.assert_cured("import app", "cannot import name", [("requirement-unmet", "app")])
+
+
+def test_a_missing_dependency_that_is_reported_in_the_packages_own_words(lab):
+    init = """
+try:
+    import dateutil
+except ImportError as error:
+    words = str(error)
+else:
+    words = ""
+if words:
+    raise ImportError("Unable to import required dependencies:\\n" + words)
+"""
+    lab.install(("app", "1", {"app.py": init}), requires=["python-dateutil"])
+    lab.publish(("python-dateutil", "1", {"dateutil.py": ""}))
+    lab.assert_cured("import app", "Unable to import", [("requirement-unmet", "app")])
+
+
+def test_a_dependency_that_only_a_lazy_name_needs(lab):
+    init = "__all__ = ['Extra', 'Model']\ndef __getattr__(name):\n    __import__(f'app.{name}')\n"
+    files = {
+        "app/__init__.py": init,
+        "app/Model.py": "from hub import old",
+        "app/Extra.py": "import optional",
+    }
+    lab.install(("app", "1", files), requires=["hub<2"])
+    lab.install(("hub", "2", {"hub.py": ""}))
+    lab.publish(("hub", "1", {"hub.py": "old = 1"}))
+    lab.assert_cured("from app import Model", "cannot import", [("requirement-unmet", "app")])
+
+
+def test_a_module_that_is_taken_for_granted(lab):
+    lab.install(("app", "1", {"app.py": "import setuptools"}))
+    lab.publish(("setuptools", "80", {"setuptools.py": ""}))
+    lab.assert_cured("import app", "setuptools", [("requirement-unmet", "app")], "--import", "app")
+
+
+def test_an_unreadable_library_of_the_right_size_needs_no_deep_check(lab):
+    lab.install(parts("1.0"), publish=True)
+    path = lab.site / "parts" / "_native.so"
+    lab.write(path, bytes(path.stat().st_size))
+    lab.assert_cured("import parts", "invalid ELF header", [("damaged-install", "parts")])

@@ -18,7 +18,7 @@ def cusparse(version, function="cusparseCreate"):
 
 @pytest.fixture
 def report_4(lab):
-    """torch 1.7.1+cu110 declares no NVIDIA wheels, and torch-sparse needs one of their libraries."""
+    """torch 1.7.1+cu110 declares no NVIDIA wheels, and torch-sparse needs a library of one."""
     links = cusparse("1")[2].values()
     lab.install(torch("1.7.1+cu110", "11.0"))
     lab.install(pyg("torch-scatter", "2.0.7", built_for="1.7.0"))

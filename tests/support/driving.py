@@ -58,7 +58,7 @@ def run_program(command, variables, folder):
 
 
 def snapshot(prefix):
-    """Every path in an environment with its mode and content, but for bytecode and fixenv's store."""
+    """Every path in an environment with its mode and content, but for bytecode and .fixenv."""
     state = {}
     for folder, folders, files in os.walk(prefix):
         folders[:] = [name for name in folders if name not in ("__pycache__", ".fixenv")]

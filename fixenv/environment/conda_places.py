@@ -1,0 +1,90 @@
+"""Where conda keeps its environments, found without running it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+
+from fixenv.environment.metadata import lines_of
+from fixenv.model.errors import FixenvError
+from fixenv.model.files import Files
+
+PROGRAMS = ("conda", "mamba", "micromamba")
+_USUAL_ROOTS = (
+    "miniforge3",
+    "mambaforge",
+    "miniconda3",
+    "anaconda3",
+    "micromamba",
+    ".local/share/mamba",
+)
+_ENVS_DIRS = re.compile(r"^envs_dirs:[ \t]*(\[.*\]|(?:\s*\n[ \t]*-.*)+)", re.MULTILINE)
+
+
+def is_conda_base(prefix: str) -> bool:
+    return _is_environment(prefix) and any(
+        os.path.isdir(os.path.join(prefix, folder)) for folder in ("condabin", "envs", "pkgs")
+    )
+
+
+def base_of(prefix: str) -> str | None:
+    """The installation that an environment was created in, going by its place."""
+    parent, name = os.path.split(os.path.dirname(prefix))
+    return prefix if is_conda_base(prefix) else parent if name == "envs" else None
+
+
+def active_roots(variables: Mapping[str, str]) -> list[str]:
+    """The conda installations that the caller's shell knows of."""
+    programs = (variables.get("CONDA_EXE"), shutil.which("conda", path=variables.get("PATH", "")))
+    roots = [
+        *(os.path.dirname(os.path.dirname(os.path.realpath(one))) for one in programs if one),
+        variables.get("MAMBA_ROOT_PREFIX"),
+        base_of(variables.get("CONDA_PREFIX", "/")),
+    ]
+    return list(dict.fromkeys(filter(None, roots)))
+
+
+def find_named(name: str, variables: Mapping[str, str]) -> str:
+    if not name or os.sep in name:
+        raise FixenvError(
+            f"{name!r} is not the name of a conda environment", "For a path, use --prefix."
+        )
+    home = variables.get("HOME") or os.path.expanduser("~")
+    roots = [
+        *active_roots(variables),
+        *(os.path.join(home, one) for one in _USUAL_ROOTS),
+        "/opt/conda",
+    ]
+    folders = [
+        *_configured_folders(variables, home, roots),
+        *(os.path.join(one, "envs") for one in (*roots, os.path.join(home, ".conda"))),
+    ]
+    places = roots if name == "base" else [os.path.join(folder, name) for folder in folders]
+    if found := next(filter(_is_environment, places), None):
+        return found
+    listed = lines_of(Files().read(os.path.join(home, ".conda", "environments.txt")))
+    matches = sorted(
+        {one for one in listed if os.path.basename(one) == name and _is_environment(one)}
+    )
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"could be {' or '.join(matches)}" if matches else "was not found"
+    raise FixenvError(f"the conda environment {name} {problem}", "Give its folder to --prefix.")
+
+
+def _is_environment(prefix: str) -> bool:
+    return os.path.isdir(os.path.join(prefix, "conda-meta"))
+
+
+def _configured_folders(variables: Mapping[str, str], home: str, roots: list[str]) -> Iterator[str]:
+    for name in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS", "MAMBA_ENVS_DIRS"):
+        yield from filter(None, variables.get(name, "").split(os.pathsep))
+    files = [variables.get("CONDARC", ""), os.path.join(home, ".mambarc")]
+    files += [
+        os.path.join(folder, ".condarc") for folder in (home, os.path.join(home, ".conda"), *roots)
+    ]
+    for content in map(Files().read, files):
+        for setting in _ENVS_DIRS.findall(content.decode(errors="replace")):
+            for item in re.split(r"\n[ \t]*-|[\[\],]", re.sub(r" #.*", "", setting)):
+                if folder := item.strip().strip("'\""):
+                    yield os.path.expandvars(os.path.expanduser(folder))

@@ -1,0 +1,94 @@
+"""Has conda link packages under the journal.
+
+conda writes straight into the target, so each path that it will write is cleared and journalled
+first. Old packages are already stashed by then: conda's own removal deletes pip's files too.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from fixenv.environment.conda_meta import record_path
+from fixenv.environment.conda_specs import with_dependencies
+from fixenv.installers.conda_program import CondaProgram
+from fixenv.model.conda import CondaRecord, CondaState
+from fixenv.model.files import Files, is_inside
+
+_NOT_THE_ENVIRONMENT = {".fixenv", "pkgs", "envs"}
+
+
+def paths_of(state: CondaState, records: Sequence[CondaRecord]) -> list[str]:
+    return [
+        path
+        for record in records
+        for path in (
+            record_path(state.prefix, record),
+            *(os.path.join(state.prefix, file.name) for file in record.files),
+        )
+    ]
+
+
+def inventory(prefix: str) -> set[str]:
+    """Every path in an environment, to tell afterwards what a package's link script has added."""
+    paths: set[str] = set()
+    for folder, folders, files in os.walk(prefix):
+        skipped = {"__pycache__", *(_NOT_THE_ENVIRONMENT if folder == prefix else ())}
+        folders[:] = [name for name in folders if name not in skipped]
+        paths.update(os.path.join(folder, name) for name in (*folders, *files))
+    return paths
+
+
+def copy_what_conda_runs_on(
+    state: CondaState, program: CondaProgram, leaving: Sequence[CondaRecord], root: Path
+) -> list[str]:
+    """In a base environment, conda must keep its own libraries until it has linked the new ones.
+
+    Copies them under `root`, which mirrors the prefix, and returns their paths in the target.
+    """
+    own = state.named(program.kind)
+    if not (own and is_inside(os.path.realpath(program.path), state.prefix)):
+        return []
+    needed = [record for record in with_dependencies(state, [own]) if record in leaving]
+    names = [file.name for record in needed for file in record.files]
+    return list(mirror(Path(state.prefix), root, names))
+
+
+def mirror(source: Path, destination: Path, names: Sequence[str]) -> Iterator[str]:
+    """Copy those of `names` that exist, and yield them."""
+    for name in names:
+        if (source / name).is_symlink() or (source / name).is_file():
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source / name, destination / name, follow_symlinks=False)
+            yield name
+
+
+def read_history(state: CondaState) -> bytes:
+    return Files().read(os.path.join(state.prefix, "conda-meta", "history"))
+
+
+def extended_history(old: bytes, gone: Sequence[CondaRecord], new: Sequence[CondaRecord]) -> bytes:
+    """conda treats the specs in its history as standing requests, so it must hear of this."""
+    before, after = ({_revision_name(one): one.name for one in group} for group in (gone, new))
+    removed, added = sorted(before.keys() - after.keys()), sorted(after.keys() - before.keys())
+    if not (removed or added):
+        return old
+    requests = "\n".join(re.findall(r"(?m)^# \w+ specs:.*", old.decode(errors="replace")))
+    requested = set(re.findall(r"""["'](?:\S+::)?([\w.+-]+)""", requests))
+    changed = {before[one] for one in removed} & requested
+    stays = changed & set(after.values())
+    lines = [
+        f"==> {datetime.now():%Y-%m-%d %H:%M:%S} <==",
+        "# cmd: fixenv repair",
+        *(f"-{one}" for one in removed),
+        *(f"+{one}" for one in added),
+        *([f"# remove specs: {sorted(changed - stays)}"] if changed - stays else []),
+        *([f"# update specs: {sorted(stays)}"] if stays else []),
+    ]
+    return b"".join(line + b"\n" for line in (*old.splitlines(), *map(str.encode, lines)))
+
+
+def _revision_name(record: CondaRecord) -> str:
+    return f"{record.url.rpartition('/')[0]}::{record.stem}"

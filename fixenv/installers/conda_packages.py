@@ -1,0 +1,56 @@
+"""Reads an unpacked conda package as the record and files that linking it would give."""
+
+import functools
+import json
+import os
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fixenv.environment.conda_meta import describe_file
+from fixenv.installers.conda_program import CondaError
+from fixenv.model.conda import CondaFile, CondaRecord
+from fixenv.model.files import Files, PendingFile
+from fixenv.model.interpreter import Interpreter
+
+
+def read_package(
+    record: CondaRecord, folder: Path, interpreter: Interpreter
+) -> tuple[CondaRecord, Mapping[str, PendingFile]]:
+    prefix = os.path.realpath(interpreter.prefix)
+    try:
+        noarch = (
+            json.loads(Files().read(str(folder / "info" / "link.json")) or "{}").get("noarch") or {}
+        )
+        entries = _entries(folder)
+        places = {
+            "python-scripts": "bin",
+            "site-packages": os.path.relpath(interpreter.sites[0], prefix),
+        }
+        files, pending = [], {}
+        for packed, facts in entries.items():
+            top, _, rest = packed.partition("/")
+            name = f"{places[top]}/{rest}" if top in places else packed
+            files.append(describe_file(name, facts))
+            pending[os.path.join(prefix, name)] = _pending(folder / packed)
+        for entry_point in noarch.get("entry_points", ()):
+            files.append(CondaFile(f"bin/{entry_point.partition('=')[0].strip()}", "", None))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CondaError(f"{record} is not a readable package ({error})") from error
+    for file in files:
+        if posixpath.isabs(file.name) or ".." in file.name.split("/"):
+            raise CondaError(f"{record} holds {file.name!r}, a path that leaves the environment")
+    return replace(record, files=tuple(files)), pending
+
+
+def _entries(folder: Path) -> dict[str, Mapping[str, object]]:
+    if (folder / "info" / "paths.json").exists():
+        listed = json.loads((folder / "info" / "paths.json").read_bytes())["paths"]
+        return {entry["_path"]: entry for entry in listed}
+    return {name: {} for name in (folder / "info" / "files").read_text("utf-8").splitlines()}
+
+
+def _pending(path: Path) -> PendingFile:
+    link = os.readlink(path) if path.is_symlink() else ""
+    return PendingFile(path.lstat().st_size, functools.partial(str, path), link)

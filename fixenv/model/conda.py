@@ -1,0 +1,69 @@
+"""What conda has installed, as its records in conda-meta say."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_GPU_BUILD = re.compile(r"cuda|gpu|rocm|(?<![a-z])cu\d")
+
+
+class CondaFile(NamedTuple):
+    name: str
+    """Relative to the prefix."""
+    sha256: str
+    size: int | None
+    is_link: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class CondaRecord:
+    name: str
+    version: str
+    build: str
+    url: str
+    size: int
+    sha256: str
+    md5: str
+    depends: tuple[str, ...]
+    index: Mapping[str, object] = field(repr=False)
+    """Its entry in the channel's index, which is all that a solver reads of it."""
+    files: tuple[CondaFile, ...] = field(default=(), repr=False)
+    cached_archive: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} {self.build}"
+
+    @property
+    def spec(self) -> str:
+        """Asks for exactly this build. Anything less lets a solver move it."""
+        return f"{self.name}={self.version}={self.build}"
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}"
+
+    @property
+    def channel(self) -> str:
+        """The channel's address. Empty for a package that was installed from a loose file."""
+        channel, subdir, _ = ("/" * 2 + self.url).rsplit("/", 2)
+        return channel[2:] if subdir == self.index.get("subdir") else ""
+
+    @property
+    def is_gpu_build(self) -> bool:
+        return _GPU_BUILD.search(self.build) is not None
+
+
+@dataclass(frozen=True, eq=False)
+class CondaState:
+    prefix: str
+    records: tuple[CondaRecord, ...]
+    unreadable: tuple[str, ...]
+    """Files in conda-meta that are no valid record."""
+    made_by: str
+    """The program that created the environment: conda, mamba or micromamba. Empty if unknown."""
+    pinned: tuple[str, ...]
+    is_frozen: bool
+
+    def named(self, name: str) -> CondaRecord | None:
+        return next((record for record in self.records if record.name == name), None)

@@ -1,0 +1,178 @@
+"""Tries wheels, nearest first, until one fits."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from fixenv.installers.finder import Finder, Link, UnusableWheelError
+from fixenv.installers.sources import is_local
+from fixenv.installers.wheels import read_wheel
+from fixenv.model.distribution import Distribution
+from fixenv.model.errors import SourceUnreachableError
+from fixenv.model.plan import InstallStep
+from fixenv.planning import vetting
+from fixenv.planning.draft import Draft, RejectedError
+from fixenv.planning.quest import Gate, NotThatBuildError, OutOfRangeError, Quest
+from fixenv.planning.supply import Supply, nearest_first
+
+# Above this, a wheel's requirements are read and judged before the wheel is downloaded.
+_SMALL = 30_000_000
+_MOST_TRIES = 40
+
+
+@dataclass(frozen=True)
+class WheelSearch:
+    finder: Finder
+    supply: Supply
+    size_limit: int | None
+    """Larger wheels are planned by their metadata alone."""
+    gate: Gate
+
+    def seek(self, draft: Draft, quest: Quest) -> Draft:
+        failures: list[RejectedError] = []
+        ceilings, floors, tries = list[Version](), list[Version](), 0
+        for link in self._candidates(draft, quest, failures):
+            if any(link.version > one for one in ceilings) or any(
+                link.version < one for one in floors
+            ):
+                continue
+            if tries == _MOST_TRIES:
+                failures.append(RejectedError(f"gave up on {quest.name} after {tries} wheels"))
+                break
+            try:
+                return self._try(draft, quest, link)
+            except RejectedError as error:
+                if isinstance(error, OutOfRangeError):
+                    (ceilings if error.is_too_new else floors).append(link.version)
+                tries += not isinstance(error, NotThatBuildError)
+                failures.append(error.about(f"{link.name} {link.version} from {link.origin}"))
+        joined = RejectedError.joining(failures)
+        if quest.same_as and not tries:
+            raise NotThatBuildError(*joined.reasons, is_unreachable=joined.is_unreachable)
+        raise joined
+
+    def _candidates(
+        self, draft: Draft, quest: Quest, failures: list[RejectedError]
+    ) -> Iterator[Link]:
+        """The installed version from every source, if it could fit. Then the others, by source."""
+        survey, old = draft.survey, quest.same_as or draft.environment.active.get(quest.name)
+        release = old.release if old else None
+        pairs = survey.catalog.recipe(quest.name).pairs
+        paired = pairs.get(survey.anchor.version, "") if survey.anchor else ""
+        passes = [""]
+        if release and quest.specifier.contains(release, True) and paired in ("", release.public):
+            passes.insert(0, release.public)
+        sources = list(dict.fromkeys(self.supply.sources_for(survey, quest.name, old)))
+        seen: set[str] = set()
+        for only in passes:
+            for source in sources:
+                listing = self.finder.list_wheels(source, quest.name)
+                failures += [RejectedError(one, is_unreachable=True) for one in listing.outages]
+                failures += map(RejectedError, listing.refusals)
+                for link in nearest_first(
+                    _in_range(draft, quest, listing.links, release), release, paired
+                ):
+                    if link.url not in seen and only in ("", link.version.public):
+                        seen.add(link.url)
+                        yield link
+        if not seen:
+            python = draft.environment.interpreter.markers["python_version"]
+            places = ", ".join(source.label for source in sources)
+            absent = f"no wheel of {quest.name}{quest.specifier} for Python {python} in {places}"
+            from_source = f"{old} was installed from source, so no index is asked for it"
+            failures.append(RejectedError(absent if sources else from_source))
+
+    def _try(self, draft: Draft, quest: Quest, link: Link) -> Draft:
+        try:
+            path = self.finder.fetch(link, self.size_limit if quest.same_as else _SMALL)
+            if path is None:
+                sketch = self.gate.with_dependencies(
+                    draft, self._sketched(draft, quest, link), quest
+                )
+                _require_anchor_fit(sketch, quest)
+                path = self.finder.fetch(link, self.size_limit)
+                if path is None:
+                    return sketch
+            return self._vetted(draft, quest, link, path)
+        except UnusableWheelError as error:
+            raise (NotThatBuildError if quest.same_as else RejectedError)(str(error)) from None
+        except SourceUnreachableError as error:
+            raise RejectedError(str(error), is_unreachable=True) from None
+
+    def _sketched(self, draft: Draft, quest: Quest, link: Link) -> Draft:
+        """The draft with a wheel of which only the metadata is known."""
+        site, requires = draft.environment.interpreter.sites[-1], self.finder.requirements_of(link)
+        outline = Distribution(
+            link.name, str(link.version), site, os.path.join(site, link.filename), requires
+        )
+        return draft.with_package(self._step(quest, link), [outline], {})
+
+    def _vetted(self, draft: Draft, quest: Quest, link: Link, path: str) -> Draft:
+        wheel = read_wheel(path, draft.environment.interpreter)
+        old, new = draft.environment.active.get(quest.name), wheel.distribution
+        if (new.name, new.release) != (link.name, link.version):
+            raise UnusableWheelError(f"it holds {new}")
+        if quest.same_as and not vetting.is_same_build(quest.same_as, new):
+            raise NotThatBuildError("its files are not those that the old RECORD lists")
+        for soname in set(quest.provides) - {os.path.basename(file.name) for file in new.natives}:
+            raise RejectedError(f"it has no {soname}")
+        step = replace(
+            self._step(quest, link), filename=os.path.basename(path), file=path, sha256=wheel.sha256
+        )
+        after = self.gate.admit(draft, draft.with_package(step, [new], wheel.files), quest, [new])
+        is_again = (
+            old
+            and old.version == new.version
+            and vetting.has_hashes(old)
+            and vetting.is_same_build(old, new)
+        )
+        if is_again and not quest.same_as:
+            raise RejectedError("it is the build that is installed")
+        if quest.same_as and vetting.has_hashes(quest.same_as) and not after.is_blind:
+            return after.with_check(step, "matches the old RECORD")
+        return after if after.is_blind else after.with_check(step, vetting.proof(after, [new]))
+
+    def _step(self, quest: Quest, link: Link) -> InstallStep:
+        return InstallStep(
+            name=link.name,
+            version=str(link.version),
+            reason=quest.reason,
+            source=link.origin,
+            filename=link.filename,
+            size=self.finder.size_of(link),
+            is_download=not is_local(link.url),
+        )
+
+
+def _require_anchor_fit(sketch: Draft, quest: Quest) -> None:
+    """A large wheel that pins another anchor is not worth its download."""
+    for need in sketch.survey.needs:
+        is_pin = need.of.name == quest.name and sketch.survey.catalog.is_anchor(need.name)
+        if is_pin and not need.is_met and not quest.same_as:
+            raise RejectedError(f"it requires {need}")
+
+
+def _in_range(
+    draft: Draft, quest: Quest, links: Sequence[Link], installed: Version | None
+) -> list[Link]:
+    """The wheels that the quest allows, and if possible only those that everyone's pins allow."""
+    takes_previews = quest.specifier.prereleases or (installed and installed.is_prerelease)
+    allowed = [
+        link
+        for link in links
+        if quest.specifier.contains(link.version, True)
+        and (takes_previews or not link.version.is_prerelease)
+    ]
+    if quest.same_as or draft.survey.catalog.is_anchor(quest.name):
+        return allowed
+    needs = [need for need in draft.survey.needs if need.name == quest.name]
+    for group in (needs, [need for need in needs if need.is_met]):
+        pins = [need.specifier for need in group]
+        if agreed := [
+            one for one in allowed if all(pin.contains(one.version, True) for pin in pins)
+        ]:
+            return agreed
+    # One is tried all the same, so that the plan can say whose pin stands in the way.
+    return nearest_first(allowed, installed, "")[:1]

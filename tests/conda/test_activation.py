@@ -1,0 +1,78 @@
+"""The activation hooks, in real shells."""
+
+import shutil
+
+import pytest
+
+from fixenv.environment.activation import LINKS_FOLDER, activation_files
+from tests.support.conda import program
+from tests.support.driving import clean_variables, run_program
+from tests.support.families import helper, needing
+
+SHELLS = {
+    "bash": ("sh", ["-euc"], ". ./{}"),
+    "zsh": ("sh", ["-feuc"], ". ./{}"),
+    "sh": ("sh", ["-euc"], ". ./{}"),
+    "fish": ("fish", ["--no-config", "-c"], "source ./{}"),
+    "pwsh": ("ps1", ["-NoProfile", "-Command"], ". ./{}"),
+}
+SHOW = "/usr/bin/env; echo ---"
+
+
+@pytest.mark.parametrize("earlier", [None, "", "/a b:/c"])
+@pytest.mark.parametrize("shell", SHELLS)
+def test_activating_twice_and_deactivating(tmp_path, shell, earlier):
+    path = program(shell) if shell == "pwsh" else shutil.which(shell)
+    if not path:
+        pytest.skip(f"{shell} is not installed")
+    suffix, options, source = SHELLS[shell]
+    prefix = '/it\'s a "$HOME" `x` [a]* \\ \u2019'
+    for name, text in activation_files(prefix).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    on, off = (
+        source.format(f"etc/conda/{event}.d/fixenv-libraries.{suffix}")
+        for event in ("activate", "deactivate")
+    )
+    variables = {
+        **clean_variables(),
+        "HOME": str(tmp_path),
+        "POWERSHELL_TELEMETRY_OPTOUT": "1",
+        "POWERSHELL_UPDATECHECK": "Off",
+    }
+    variables.update({} if earlier is None else {"LD_LIBRARY_PATH": earlier})
+    script = "; ".join([SHOW, on, on, SHOW, off, SHOW, off, SHOW])
+    result = run_program([path, *options, script], variables, tmp_path)
+    assert (result.code, result.stderr) == (0, "")
+    seen = [
+        [line for line in block.splitlines() if line.startswith(("LD_LIBRARY_PATH=", "_FIXENV"))]
+        for block in result.stdout.split("---\n")[:-1]
+    ]
+    active = ":".join(filter(None, [f"{prefix}/{LINKS_FOLDER}", earlier]))
+    assert f"LD_LIBRARY_PATH={active}" in seen[1]
+    assert (
+        seen[0] == seen[2] == seen[3] == ([] if earlier is None else [f"LD_LIBRARY_PATH={earlier}"])
+    )
+
+
+def test_hooks_expose_only_what_is_needed_and_leave_the_users_alone(lab):
+    lab.conda_install(
+        (
+            "helpers",
+            "1",
+            {"lib/libhelper.so.1": helper(), "lib/libssl.so.3": helper(soname="libssl.so.3")},
+        )
+    )
+    lab.install(needing("user", helper(), runpath="$ORIGIN"))
+    mine = lab.write("env/etc/conda/activate.d/mine.sh", "export MINE=1\n")
+
+    def check():
+        assert [path.name for path in (lab.prefix / LINKS_FOLDER).iterdir()] == ["libhelper.so.1"]
+        assert mine.read_text() == "export MINE=1\n"
+        # With -S there is no .pth hook, so this works only through the activation hook.
+        job = "import ctypes, os; ctypes.CDLL('libhelper.so.1'); print(os.environ['MINE'])"
+        assert lab.tool("conda", "run", "-p", lab.prefix, "python", "-S", "-c", job).strip() == "1"
+        lab.variables["LD_LIBRARY_PATH"] = str(lab.prefix / LINKS_FOLDER)
+        lab.assert_silent()
+
+    lab.assert_cured("import user", "cannot open", [("library-off-path", "user")], then=check)

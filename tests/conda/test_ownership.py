@@ -1,0 +1,198 @@
+"""Who owns what: damage, and conda's and pip's copies of one package."""
+
+import os
+import shutil
+
+import pytest
+
+from fixenv.environment.conda_meta import parse_index_entry, read_conda_state
+from fixenv.environment.conda_places import find_named
+from fixenv.environment.conda_specs import admits
+from fixenv.installers.conda_program import find_program
+from fixenv.model.errors import FixenvError
+from tests.support.conda import PROGRAMS, CondaLab, from_wheel, program
+from tests.support.driving import FIXENV, run_program
+from tests.support.families import helper, needing
+from tests.support.lab import Lab
+
+
+def kit(version, maker):
+    files = {"kit/__init__.py": "from .part import MAKER", "kit/part.py": f"MAKER = {maker!r}"}
+    return "kit", version, {**files, f"kit/only_{maker}.py": ""}
+
+
+def test_a_healthy_mix_is_silent_and_untouched(tmp_path):
+    lab = CondaLab(tmp_path, kind="")
+    lab.conda_install(from_wheel(kit("1.0", "conda"), "py-kit"))
+    lab.install(("app", "1", {"app.py": "import kit"}), requires=["kit"])
+    before = lab.snapshot()
+    lab.assert_silent("--deep")
+    assert lab.snapshot() == before
+
+
+def test_damage_that_reaches_the_cached_copy(each):
+    each.conda_install(("helpers", "1", {"lib/libhelper.so.1": helper()}))
+    each.conda_publish(("helpers", "2", {"lib/libhelper.so.1": helper()}))
+    each.conda_install(
+        from_wheel(needing("user", helper(), rpath="$ORIGIN/../../..")), depends=["helpers"]
+    )
+    os.truncate(each.prefix / "lib" / "libhelper.so.1", 4000)
+    assert [path.stat().st_size for path in each.root.glob("home/pkgs/**/libhelper.so.1")] == [4000]
+    repair = each.assert_cured("import user", "", [("damaged-install", "helpers")], "--offline")
+    assert repair.steps[1] == "install helpers 1 0 from channel"
+
+
+def test_a_noarch_package_is_reinstalled_with_its_files_in_place(each):
+    name, version, files = from_wheel(kit("1.0", "conda"))
+    files = {path[path.index("site-packages") :]: data for path, data in files.items()}
+    each.conda_install((name, version, files), noarch="python", depends=["python"])
+    (each.site / "kit" / "part.py").unlink()
+    each.assert_cured("import kit", "No module named", [("damaged-install", "kit")])
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("keeper", ["conda", "pip"])
+@pytest.mark.parametrize("last", ["conda", "pip"])
+def test_conda_and_pip_copies(lab, version, keeper, last):
+    if (version, last) == ("1.0", "conda"):
+        # conda's files replace pip's metadata too, so that only harmless strays are left.
+        lab.install(kit(version, "pip"))
+        lab.conda_install(from_wheel(kit("1.0", "conda")))
+        lab.assert_silent()
+        return
+    steps = [
+        lambda: lab.conda_install(from_wheel(kit("1.0", "conda"))),
+        lambda: lab.install(kit(version, "pip"), publish=True),
+    ]
+    for step in steps[:: 1 if last == "pip" else -1]:
+        step()
+    if keeper == "conda":
+        lab.conda_install(("app", "1", {}), depends=["kit"])
+    else:
+        lab.install(("app", "1", {"app.py": ""}), requires=[f"kit=={version}"])
+    assert lab.diagnose().found("warning") == [("duplicate-install", "kit")]
+    (lab.site / "kit" / "part.py").unlink()
+
+    def check():
+        assert ("kit-1.0-0" in lab.records()) == (keeper == "conda")
+        assert [path.name for path in lab.site.glob("kit/only_*")] == [f"only_{keeper}.py"]
+        lab.assert_silent("--deep")
+
+    job = f"import kit; assert kit.MAKER == {keeper!r}"
+    lab.assert_cured(job, "No module named", [("duplicate-install", "kit")], then=check)
+
+
+def test_cpu_and_cuda_packages_with_the_same_files(lab):
+    lab.conda_install(from_wheel(kit("1.0", "cuda"), "kit-gpu"), build="cuda118")
+    lab.conda_install(from_wheel(kit("1.0", "cpu"), "kit-cpu"), build="cpu")
+
+    def check():
+        assert lab.records() == ["kit-gpu-1.0-cuda118"]
+
+    lab.assert_cured(
+        "import kit; assert kit.MAKER == 'cuda'",
+        "Assertion",
+        [("duplicate-install", "kit")],
+        then=check,
+    )
+
+
+def test_a_package_that_pip_removed_on_purpose_is_a_warning(lab):
+    lab.conda_install(from_wheel(kit("1.0", "conda")))
+    for path in lab.site.glob("kit*"):
+        shutil.rmtree(path)
+    assert lab.diagnose().found("warning") == [("damaged-install", "kit")]
+    lab.conda_install(("app", "1", {}), depends=["kit"])
+    lab.assert_cured("import kit", "No module named", [("damaged-install", "kit")])
+
+
+def test_an_unreadable_record_is_a_finding(lab):
+    lab.write("env/conda-meta/odd-1-0.json", "{")
+    assert lab.diagnose().found("warning") == [("damaged-install", "odd")]
+
+
+def test_a_stacked_venv_is_repaired_without_touching_its_base(lab):
+    lab.conda_install(("helpers", "1", {"lib/libhelper.so.1": helper()}))
+    lab.conda_install(from_wheel(kit("1.0", "conda")))
+    venv = Lab(lab.root, lab.python, ["--without-pip", "--system-site-packages"], name="stacked")
+    venv.install(needing("user", helper()))
+    base = lab.snapshot()
+
+    def check():
+        assert lab.snapshot() == base
+
+    venv.assert_cured("import kit, user", "cannot open", [("library-off-path", "user")], then=check)
+
+
+def test_base_must_be_named_for_yes(lab):
+    (lab.prefix / "condabin").mkdir()
+    variables = {
+        **lab.variables,
+        "CONDA_PREFIX": str(lab.prefix),
+        "MAMBA_ROOT_PREFIX": str(lab.prefix),
+    }
+    refusal = run_program([*FIXENV, "repair", "--yes"], variables, lab.folder)
+    assert (refusal.code, "base environment" in refusal.stderr) == (2, True)
+    named = run_program([*FIXENV, "repair", "--yes", "--name", "base"], variables, lab.folder)
+    assert (named.code, str(lab.prefix) in named.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("place", ["root/envs", "listed", "configured", "variable"])
+def test_environments_by_name(tmp_path, place):
+    (tmp_path / place / "gnn" / "conda-meta").mkdir(parents=True)
+    (tmp_path / ".conda").mkdir()
+    (tmp_path / ".conda" / "environments.txt").write_text(f"{tmp_path}/listed/gnn\n")
+    (tmp_path / ".condarc").write_text(f"envs_dirs:\n  - '{tmp_path}/configured'  # big disk\n")
+    variables = {
+        "HOME": tmp_path,
+        "CONDA_EXE": tmp_path / "root/bin/conda",
+        "CONDA_ENVS_PATH": tmp_path / "variable",
+    }
+    variables = {name: str(value) for name, value in variables.items()}
+    assert find_named("gnn", variables) == str(tmp_path / place / "gnn")
+    with pytest.raises(FixenvError, match="was not found"):
+        find_named("other", variables)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        *((f"/opt/conda/bin/{kind} create -n x", kind) for kind in PROGRAMS),
+        ("/opt/mambaforge/lib/python3.9/site-packages/conda/__main__.py create", "conda"),
+    ],
+)
+def test_the_program_that_made_the_environment_is_preferred(tmp_path, command, expected):
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta" / "history").write_text(f"# cmd: {command}\n# cmd: mamba install x\n")
+    found = find_program(read_conda_state(str(tmp_path)), {"PATH": str(program("conda").parent)})
+    assert found.kind == expected
+
+
+SPECS = [
+    "x",
+    "x 2.8",
+    "x 2.8.*",
+    "x=2.8",
+    "x==2.8.0",
+    "x >=2.4.1,<2.5.0a0",
+    "x <2.9.0a0",
+    "x * cpu*",
+    "x=2.8.0=cuda*",
+    "x 1.*|2.8.*",
+    "x !=2.8.0",
+    "x ~=2.7",
+    "x >= 2.10",
+    "x<2.8.0.post1",
+    "x 2.80.*",
+]
+
+
+def test_specs_agree_with_conda():
+    oracle = (
+        "import sys; from conda.models.match_spec import MatchSpec as M\n"
+        "r = dict(name='x', version='2.8.0', build='cpu_1', build_number=1)\n"
+        "print([M(one).match(r) for one in sys.argv[1:]])"
+    )
+    theirs = run_program([program("python"), "-c", oracle, *SPECS], os.environ, None)
+    record = parse_index_entry({"name": "x", "version": "2.8.0", "build": "cpu_1"})
+    assert str([admits(spec, record) for spec in SPECS]) == theirs.stdout.strip(), theirs.stderr

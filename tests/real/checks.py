@@ -1,0 +1,25 @@
+"""What every real case must show."""
+
+
+def check_broken(case, target, arguments):
+    before, versions = target.snapshot(), target.versions()
+    diagnosis = target.diagnose()
+    assert diagnosis.code == 1
+    [(rule, _)] = diagnosis.found()
+    assert rule in case["cause"]
+    dry_run = target.fixenv("repair", "--dry-run", "--json", *arguments)
+    assert (dry_run.code, dry_run.json["outcome"]) == (1, "dry-run"), dry_run.output
+    assert target.snapshot() == before
+
+    def check():
+        assert all(target.versions()[name] == versions[name] for name in case.get("keep", ()))
+        target.assert_refused(*arguments, code=0, outcome="healthy")
+
+    target.assert_cured(case["work"], case["error"], None, *arguments, then=check)
+
+
+def check_healthy(case, target):
+    assert target.run(case["work"]).code == 0
+    target.assert_silent()
+    target.assert_refused(code=0, outcome="healthy")
+    assert not (target.prefix / ".fixenv").exists()

@@ -1,0 +1,124 @@
+"""Real conda-forge packages, with each of conda, mamba and micromamba."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.real.cases import CASES, build
+from tests.real.checks import check_broken, check_healthy
+from tests.support.conda import PROGRAMS, program, variables_for
+from tests.support.driving import run_program
+from tests.support.families import helper, needing
+from tests.support.miniatures import wheel
+from tests.support.tools import uv
+
+pytestmark = pytest.mark.real
+IN_CI = {("conda-and-pip-numpy", "mamba"), ("conda-scatter-for-other-torch", "conda")}
+CONDA_CASES = [
+    pytest.param(name, kind, marks=[pytest.mark.ci] if (name, kind) in IN_CI else [])
+    for name, case in CASES.items()
+    for kind in (PROGRAMS if "conda" in case else ())
+]
+
+
+def built(case, folder, kind):
+    target, _ = build(case, folder)
+    target.variables.update(variables_for(kind, folder))
+    return target
+
+
+@pytest.mark.parametrize(("name", "kind"), CONDA_CASES)
+def test_case(name, kind, folder):
+    case = CASES[name]
+    target = built(case, folder, kind)
+    if "error" in case:
+        check_broken(case, target, [])
+    else:
+        check_healthy(case, target)
+
+
+def install_extension(target, dependency, function, **linking):
+    wheels = target.folder / "wheels"
+    wheel(wheels, *needing("user", dependency, calls=[function], **linking))
+    uv(
+        "pip",
+        "install",
+        "--python",
+        target.python,
+        "--no-index",
+        "--no-cache",
+        "-f",
+        wheels,
+        "user",
+    )
+
+
+KERNEL = """
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel()
+job = "import os, user; assert 'CONDA_PREFIX' not in os.environ"
+reply = client.execute_interactive(job, timeout=60)
+manager.shutdown_kernel(now=True)
+assert reply["content"]["status"] == "ok", reply
+"""
+ACTIVATE = {
+    "bash": 'eval "$({conda} shell.bash hook)"',
+    "zsh": 'eval "$({conda} shell.zsh hook)"',
+    "fish": "{conda} shell.fish hook | source",
+}
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "rule"), [([], "library-missing"), (["cudatoolkit=11.8"], "library-off-path")]
+)
+def test_founding_report_4(folder, toolkit, rule):
+    if not all(map(shutil.which, ACTIVATE)):
+        pytest.skip("bash, zsh and fish are not all installed")
+    target = built({"python": "3.10", "conda": ["ipykernel", *toolkit]}, folder, "conda")
+    install_extension(
+        target,
+        helper("cusparseCreate", soname="libcusparse.so.11"),
+        "cusparseCreate",
+        runpath="$ORIGIN",
+    )
+    # Without site, the .pth hook is off, so the second import proves the activation hook alone.
+    alone = f"import sys; sys.path.append('{target.site}'); import user"
+    job = f'python -c "import user" && python -S -c "{alone}"'
+
+    def works_wherever_python_starts():
+        conda, variables = program("conda"), target.job_variables
+        commands = [
+            *(
+                [shell, "-c", f"{hook.format(conda=conda)}; conda activate {target.prefix}; {job}"]
+                for shell, hook in ACTIVATE.items()
+            ),
+            [conda, "run", "-p", target.prefix, "python", "-c", "import user"],
+            [target.python, "-c", KERNEL],
+        ]
+        for command in commands:
+            result = run_program(command, {**variables, "HOME": str(folder)}, target.folder)
+            assert result.code == 0, (command, result.output)
+
+    target.assert_cured(
+        "import user", "libcusparse.so.11", [(rule, "user")], then=works_wherever_python_starts
+    )
+
+
+def test_an_old_libstdcxx(folder):
+    target = built({"python": "3.8", "conda": ["libstdcxx-ng=9", "libgcc-ng"]}, folder, "mamba")
+    name = "_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE"
+    runtime = helper(name, soname="libstdc++.so.6", versions="GLIBCXX_3.4.30 { global: *; };")
+    install_extension(target, runtime, name)
+    target.assert_cured("import user", "GLIBCXX_3.4.30", [("library-too-old", "user")])
+
+
+@pytest.mark.parametrize("kind", ["conda", "mamba"])
+def test_a_base_environment_repairs_what_its_own_conda_runs_on(folder, kind):
+    target = built({"python": "3.12", "conda": [kind]}, folder, "")
+    (target.prefix / "condabin").mkdir(exist_ok=True)
+    record = json.loads(next(target.prefix.glob("conda-meta/openssl-*.json")).read_text())
+    victim = next(name for name in record["files"] if name.endswith("legacy.so"))
+    (target.prefix / victim).unlink()
+    job = f"import ssl, ctypes; ctypes.CDLL({str(target.prefix / victim)!r})"
+    target.assert_cured(job, "cannot open", [("damaged-install", "openssl")])

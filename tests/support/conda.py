@@ -1,0 +1,169 @@
+"""Real conda programs, and a local channel of miniature packages for them to work on."""
+
+import fcntl
+import functools
+import hashlib
+import io
+import json
+import os
+import platform
+import shutil
+import ssl
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.driving import run_program
+from tests.support.lab import Lab
+from tests.support.miniatures import dist_info
+from tests.support.tools import CACHE, run
+
+PROGRAMS = ("conda", "mamba", "micromamba")
+SUBDIR = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
+PYTHON = "{}.{}".format(*sys.version_info)
+SITE = f"lib/python{PYTHON}/site-packages"
+
+
+@functools.cache
+def program(name):
+    """conda, mamba, micromamba or pwsh, installed from conda-forge on first use."""
+    if not shutil.which("micromamba"):
+        pytest.skip("micromamba is not installed")
+    prefix = CACHE / "conda-tools"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "conda-tools.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "bin" / name).exists():
+            packages = ("conda-libmamba-solver", "powershell", *PROGRAMS)
+            run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", *packages)
+    return prefix / "bin" / name
+
+
+def variables_for(name, folder):
+    """Variables under which `name` is the only conda program at hand, and trusts what we trust."""
+    programs = folder / f"only-{name}"
+    programs.mkdir(exist_ok=True)
+    if name and not (programs / name).exists():
+        (programs / name).symlink_to(program(name))
+    others = os.environ["PATH"].split(os.pathsep)
+    others = [one for one in others if not any(Path(one, kind).exists() for kind in PROGRAMS)]
+    bundle = os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or "true"
+    return {
+        "PATH": os.pathsep.join([str(programs), *others]),
+        "CONDA_EXE": "",
+        "MAMBA_EXE": "",
+        "CONDA_SSL_VERIFY": bundle,
+        "MAMBA_SSL_VERIFY": bundle,
+    }
+
+
+class Link(str):
+    """As a file's content: it is a symbolic link to this path."""
+
+
+def python_package(version=f"{PYTHON}.0"):
+    """The running interpreter, with a standard library made of links."""
+    home = Path(os.__file__).parent
+    entries = {one.name for one in home.iterdir()} - {
+        "site-packages",
+        "__pycache__",
+        "EXTERNALLY-MANAGED",
+    }
+    files = {f"lib/python{PYTHON}/{name}": Link(home / name) for name in entries}
+    files[f"bin/python{PYTHON}"] = Path(sys._base_executable).read_bytes()
+    files["bin/python"] = Link(f"python{PYTHON}")
+    return "python", version, {**files, f"{SITE}/README.txt": ""}
+
+
+def from_wheel(package, name=None):
+    """The conda package that holds a miniature wheel's files."""
+    content, _ = dist_info(*package)
+    folder = next(path for path in content if path.endswith("/RECORD")).rpartition("/")[0]
+    content[f"{folder}/INSTALLER"] = b"conda"
+    return (
+        name or package[0],
+        package[1],
+        {f"{SITE}/{path}": data for path, data in content.items()},
+    )
+
+
+class CondaLab(Lab):
+    """A conda environment that micromamba makes, and that fixenv repairs with `kind`."""
+
+    def __init__(self, folder, kind="micromamba", name="env"):
+        self.channel = folder / "channel"
+        self._index = {}
+        super().__init__(folder, name=name)
+        home = folder / "home"
+        home.mkdir(exist_ok=True)
+        self.set_everywhere(
+            HOME=home, MAMBA_ROOT_PREFIX=home / "mamba", CONDA_PKGS_DIRS=home / "pkgs"
+        )
+        self.variables.update(variables_for(kind, folder))
+        # With no channel configured, some programs would fall back on a public one.
+        (home / ".condarc").write_text(f"channels: ['{self.channel.as_uri()}']\n")
+        self.conda_install(python_package())
+
+    def create(self, python, options):
+        (self.prefix / "conda-meta").mkdir(parents=True)
+        (self.prefix / "conda-meta" / "history").touch()
+
+    def tool(self, name, *arguments):
+        result = run_program([program(name), *arguments], self.variables, self.folder)
+        assert result.code == 0, result.output
+        return result.stdout
+
+    def conda_publish(self, package, build="0", depends=(), **index):
+        name, version, files = package
+        index.update(name=name, version=version, build=build, depends=list(depends), subdir=SUBDIR)
+        index.setdefault("build_number", 0)
+        archive = self.channel / SUBDIR / f"{name}-{version}-{build}.tar.bz2"
+        content = _pack(files, index)
+        for subdir in (SUBDIR, "noarch"):
+            (self.channel / subdir).mkdir(parents=True, exist_ok=True)
+        archive.write_bytes(content)
+        hashes = {kind: hashlib.new(kind, content).hexdigest() for kind in ("md5", "sha256")}
+        self._index[archive.name] = {**index, **hashes, "size": len(content)}
+        for subdir, packages in ((SUBDIR, self._index), ("noarch", {})):
+            repodata = {"info": {"subdir": subdir}, "packages": packages}
+            (self.channel / subdir / "repodata.json").write_text(json.dumps(repodata))
+        return archive
+
+    def conda_install(self, package, **index):
+        """Link a package with no solve, as `--no-deps` or a forced install does."""
+        archive = self.conda_publish(package, **index)
+        self.tool("micromamba", "install", "-yq", "-p", self.prefix, archive.as_uri())
+
+    def records(self):
+        return sorted(
+            path.stem
+            for path in self.prefix.glob("conda-meta/*.json")
+            if not path.name.startswith("python-3")
+        )
+
+
+def _pack(files, index):
+    paths, members = [], {}
+    for name, content in files.items():
+        if isinstance(content, Link):
+            paths.append({"_path": name, "path_type": "softlink", "size_in_bytes": 0})
+        else:
+            content = content.encode() if isinstance(content, str) else content
+            facts = {"sha256": hashlib.sha256(content).hexdigest(), "size_in_bytes": len(content)}
+            paths.append({"_path": name, "path_type": "hardlink", **facts})
+        members[name] = content
+    members["info/index.json"] = json.dumps(index).encode()
+    members["info/paths.json"] = json.dumps({"paths": paths, "paths_version": 1}).encode()
+    members["info/files"] = "\n".join(files).encode()
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:bz2", compresslevel=1) as archive:
+        for name, content in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.mode = 0o755
+            if isinstance(content, Link):
+                entry.type, entry.linkname, content = tarfile.SYMTYPE, str(content), b""
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
