@@ -70,7 +70,7 @@ def record_failure(kind: str, error: BaseException) -> None:
 def touch_lazy_names(module: str) -> None:
     """Many packages import nothing until one of the names that they advertise is used."""
     package, deadline = sys.modules[module], time.monotonic() + 10
-    for name in list(getattr(package, "__all__", ()))[:200]:
+    for name in list(getattr(package, "__all__", None) or dir(package))[:200]:
         if name not in vars(package) and time.monotonic() < deadline:
             try:
                 getattr(package, name)

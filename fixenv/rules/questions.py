@@ -17,7 +17,7 @@ _MOST_FILES = 20
 def first_probes(
     static: Diagnosis, imports: Sequence[str], repaired: Collection[str] = ()
 ) -> list[Probe]:
-    """Probe what has a recipe, what is under suspicion, was just repaired, or is named by the user."""
+    """Probe what has a recipe, is under suspicion, was just repaired, or is named by the user."""
     survey = static.survey
     suspects = {name for one in static.findings for name in (one.distribution, *one.culprits)}
     suspects.update(one.distribution.name for one in survey.linkage.loads if one.load.assumed)

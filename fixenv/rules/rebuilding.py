@@ -34,13 +34,14 @@ def needs_another_build(
         remedies += conda_dependencies(evidence, distribution, only=installed.conda.name)
     else:
         remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
+    fit = installed or "this environment"
     advice = (
-        f"Give --find-links a wheel built for {installed or 'this environment'}, or build one: "
+        f"Give --find-links a wheel built for {fit}, or build one: "
         "`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
         f"--no-binary :all: {distribution.name}`."
     )
     if distribution.conda:
-        advice = f"Add a channel that has {distribution.conda.name} for {installed or 'this environment'}."
+        advice = f"Add a channel that has {distribution.conda.name} for {fit}."
     return Finding(
         rule,
         severity,

@@ -104,7 +104,7 @@ def _harms(
     if gone:
         yield describe_files(gone, "missing")
     elif overwritten and _rank(evidence, winner, ranked) < _rank(evidence, ranked[-1], ranked):
-        yield f"{count(len(overwritten), 'file')} of {winner.name}, the one to keep, got overwritten"
+        yield f"{count(len(overwritten), 'file')} of {winner.name}, the one to keep, got replaced"
     names = {twin.name for twin in ranked}
     failures = [one for one in evidence.failures if evidence.failed_in(one) in names]
     yield from map(describe_failure, failures[:1])
