@@ -16,7 +16,7 @@ from fixenv.environment.interpreter import inspect_interpreter
 from fixenv.environment.survey import Survey
 from fixenv.environment.target import Target, find_target
 from fixenv.execution.journal import read_journals
-from fixenv.execution.undo import backup_size, last_undoable
+from fixenv.execution.undo import OVERWRITTEN, backup_size, last_undoable
 from fixenv.model.errors import FixenvError
 from fixenv.model.text import byte_size, count
 from fixenv.rules.judging import Diagnosis
@@ -96,6 +96,8 @@ def undo(arguments: Namespace, console: Console, document: Document) -> str:
     undone = (one for one in read_journals(prefix) if one.number == journal.number)
     document.update(changed=True, repairs=[documents.journal_document(one, 0) for one in undone])
     console.say("Undone. Every file that the repair changed is as it was.", style="good")
+    if (kept := journal.folder / OVERWRITTEN).is_dir():
+        console.say(f"The later changes are kept in {text.homely(str(kept))}")
     return "undone"
 
 

@@ -130,7 +130,8 @@ def show_outcome(console: Console, result: "Repair", undo_command: str) -> None:
         show_obstacles(console, last.obstacles)
     console.say()
     if result.outcome == "healthy":
-        console.say(f"{tally(result.remaining)}. Nothing to repair.")
+        ending = "Nothing was changed." if last.obstacles else "Nothing to repair."
+        console.say(f"{tally(result.remaining)}. {ending}")
     elif result.outcome == "repaired":
         lead = f"Repaired in {result.seconds:.1f} s."
         console.say(f" `{undo_command}` puts it back.", lead=lead, style="good")

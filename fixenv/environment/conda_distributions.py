@@ -26,7 +26,9 @@ def merge_conda(
     described = [one for record in state.records for one in describe(record, state.prefix, Files())]
     own = [one for one in described if not one.is_carrier and one.location in sys_path]
     taken = {one.metadata_path for one in own if not one.is_displaced}
-    others = [one for one in found if one.metadata_path not in taken]
+    # What an uninstall leaves of conda's metadata folder is conda's too.
+    remains = {one.metadata_path for one in own}
+    others = [one for one in found if one.metadata_path not in (remains if one.defect else taken)]
     ordered = sorted(
         (*others, *own),
         key=lambda one: sys_path.index(one.location) if one.location in sys_path else len(sys_path),

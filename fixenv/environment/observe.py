@@ -12,7 +12,7 @@ from fixenv.environment.interpreter import inspect_interpreter
 from fixenv.environment.launchers import find_strange_launchers
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment, Launch
-from fixenv.model.files import Files
+from fixenv.model.files import Files, is_inside
 
 _ACTIVATION = ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
 
@@ -27,8 +27,14 @@ def observe(executable: str, variables: Mapping[str, str]) -> Environment:
         launches["bare"] = {name: text for name, text in bare.items() if name not in _ACTIVATION}
     distributions = find_distributions(interpreter)
     carriers: tuple[Distribution, ...] = ()
-    # A stacked venv sees its base's packages and libraries, but conda may change nothing there.
-    conda = read_conda_state(interpreter.base_prefix)
+    # A stacked venv may inherit its base's packages, but conda may change nothing there.
+    base_library = os.path.realpath(interpreter.stdlib)
+    inherits = any(is_inside(one.location, base_library) for one in distributions)
+    conda = (
+        read_conda_state(interpreter.base_prefix)
+        if inherits or interpreter.kind != "venv"
+        else None
+    )
     if conda:
         distributions, carriers = merge_conda(distributions, conda, interpreter.sys_path)
     return Environment(

@@ -6,13 +6,13 @@ first. Old packages are already stashed by then: conda's own removal deletes pip
 
 import os
 import re
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
 from fixenv.environment.conda_meta import record_path
 from fixenv.environment.conda_specs import with_dependencies
+from fixenv.execution.moves import mirror
 from fixenv.installers.conda_program import CondaProgram
 from fixenv.model.conda import CondaRecord, CondaState
 from fixenv.model.files import Files, is_inside
@@ -46,23 +46,14 @@ def copy_what_conda_runs_on(
 ) -> list[str]:
     """In a base environment, conda must keep its own libraries until it has linked the new ones.
 
-    Copies them under `root`, which mirrors the prefix, and returns their paths in the target.
+    Copies them under `root`, which mirrors the prefix, and returns their paths relative to it.
     """
     own = state.named(program.kind)
     if not (own and is_inside(os.path.realpath(program.path), state.prefix)):
         return []
     needed = [record for record in with_dependencies(state, [own]) if record in leaving]
     names = [file.name for record in needed for file in record.files]
-    return list(mirror(Path(state.prefix), root, names))
-
-
-def mirror(source: Path, destination: Path, names: Sequence[str]) -> Iterator[str]:
-    """Copy those of `names` that exist, and yield them."""
-    for name in names:
-        if (source / name).is_symlink() or (source / name).is_file():
-            (destination / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(source / name, destination / name, follow_symlinks=False)
-            yield name
+    return mirror(Path(state.prefix), root, names)
 
 
 def read_history(state: CondaState) -> bytes:

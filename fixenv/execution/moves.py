@@ -8,6 +8,7 @@ import errno
 import glob
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from fixenv.execution.journal import Journal, Move
@@ -41,6 +42,17 @@ def reverse(journal: Journal, move: Move) -> None:
         if not _renamed(slot, path):
             _copy(slot, path)
             slot.rename(_beside(slot, "returned"))
+
+
+def mirror(source: Path, destination: Path, names: Sequence[str]) -> list[str]:
+    """Copy those of `names` that exist, and return them."""
+    copied = []
+    for name in names:
+        if (source / name).is_symlink() or (source / name).is_file():
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source / name, destination / name, follow_symlinks=False)
+            copied.append(name)
+    return copied
 
 
 def delete(path: Path) -> None:

@@ -12,7 +12,7 @@ from fixenv.execution import conda_steps, layout
 from fixenv.execution import journal as journals
 from fixenv.execution.hook_steps import hook_paths, stage_hooks
 from fixenv.execution.journal import Move
-from fixenv.execution.moves import delete, perform
+from fixenv.execution.moves import delete, mirror, perform
 from fixenv.installers.conda import Conda
 from fixenv.installers.pip_install import stage_wheel
 from fixenv.model.conda import CondaRecord, CondaState
@@ -106,7 +106,7 @@ class Transaction:
         first, before = len(self.journal.moves), conda_steps.inventory(state.prefix)
         self._note(layout.expected_moves(self.journal, self._interpreter, [*paths, *lent], before))
         try:
-            list(conda_steps.mirror(spare, Path(state.prefix), borrowed))
+            mirror(spare, Path(state.prefix), borrowed)
             self._conda.link(records)
             for path in set(lent) - set(paths):
                 delete(Path(path))

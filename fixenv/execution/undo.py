@@ -6,13 +6,18 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from fixenv.execution.journal import Journal, advance, read_journals
+from fixenv.execution.journal import Journal, Move, advance, read_journals
 from fixenv.execution.layout import stamps
-from fixenv.execution.moves import reverse
+from fixenv.execution.moves import mirror, reverse
 from fixenv.model.errors import RollbackIncompleteError
+from fixenv.model.files import is_inside
+
+OVERWRITTEN = "overwritten"
+"""The folder of a repair in which a forced undo keeps the later work that it replaces."""
 
 
 def last_undoable(prefix: Path) -> Journal | None:
@@ -27,7 +32,8 @@ def roll_back(journal: Journal, outcome: Literal["undone", "rolled-back"]) -> No
     with _uninterrupted():
         try:
             if journal.state == "applied":
-                journal = advance(journal, "undoing")
+                mirror(journal.prefix, journal.folder / OVERWRITTEN, changes_since(journal))
+                journal = advance(_narrowed(journal), "undoing")
             for move in reversed(journal.moves):
                 reverse(journal, move)
             advance(journal, outcome)
@@ -43,6 +49,7 @@ def changes_since(journal: Journal) -> list[str]:
     """The paths that have changed since a repair, and that undoing it would overwrite."""
     if journal.state != "applied":
         return []
+    journal = _narrowed(journal)
     expected: dict[str, list[int]] = {}
     for move in journal.moves:
         if move.kind == "place":
@@ -73,6 +80,31 @@ def backup_size(journal: Journal) -> int:
 
 def discard_backup(journal: Journal) -> None:
     _drop_files(advance(journal, "cleaned"))
+
+
+def _narrowed(journal: Journal) -> Journal:
+    """Leave alone what others have since put into a folder that the repair made, such as etc/."""
+    stashed = {move.path for move in journal.moves if move.kind == "stash"}
+    placed = {name for move in journal.moves for name in move.files}
+
+    def own_parts(move: Move) -> Iterator[Move]:
+        top = journal.prefix / move.path
+        inside = (os.path.normpath(os.path.join(move.path, name)) for name, _ in stamps(top))
+        if top.is_symlink() or not top.is_dir() or placed.issuperset(inside):
+            yield move
+            return
+        for number, name in enumerate(sorted(os.listdir(top))):
+            path = os.path.join(move.path, name)
+            if files := {k: v for k, v in move.files.items() if is_inside(k, path)}:
+                yield from own_parts(Move("place", path, f"{move.slot}.{number}", files))
+
+    def is_new(move: Move) -> bool:
+        return move.kind == "place" and stashed.isdisjoint(
+            map(str, (move.path, *Path(move.path).parents))
+        )
+
+    parts = (own_parts(move) if is_new(move) else [move] for move in journal.moves)
+    return replace(journal, moves=tuple(move for part in parts for move in part))
 
 
 def _drop_files(journal: Journal) -> None:

@@ -88,16 +88,11 @@ class Conda:
             )
             with Path(self._packages, "urls.txt").open("a") as urls:
                 urls.write(record.url + "\n")
-        prefix = os.path.join(tempfile.mkdtemp(dir=self._folder), "unused")
-        arguments = [
-            "create",
-            "--download-only",
-            "--prefix",
-            prefix,
-            "--file",
-            self._explicit(wanted),
-        ]
-        self.program.run(arguments, self._packages)
+        # Given a list of files, conda ignores --download-only, and would run their link scripts.
+        # So it gets a prefix that has them all, where it fetches and then finds nothing to link.
+        prefix = self._stand_in(wanted if self.program.kind == "conda" else ())
+        arguments = ["install", "--download-only", "--prefix", prefix]
+        self.program.run([*arguments, "--file", self._explicit(wanted)], self._packages)
 
     def link(self, records: Sequence[CondaRecord]) -> None:
         """Install exactly these downloaded packages: no solve, and no network."""
@@ -115,11 +110,16 @@ class Conda:
         meta, python = prefix / "conda-meta", prefix / "bin" / "python"
         meta.mkdir()
         (meta / "history").touch()
-        (meta / "pinned").write_text(
-            "".join(f"{pin}\n" for pin in self._state.pinned), encoding="utf-8"
-        )
+        # Named among the specs instead, Python would make micromamba insist on pip.
+        pins = [*self._state.pinned, *(one.spec for one in records if one.name == "python")]
+        (meta / "pinned").write_text("".join(f"{pin}\n" for pin in pins), encoding="utf-8")
         for record in records:
-            (meta / f"{record.stem}.json").write_text(json.dumps({**record.index, "files": []}))
+            entry = {
+                **record.index,
+                "files": [],
+                **({"channel": record.channel} if record.channel else {}),
+            }
+            (meta / f"{record.stem}.json").write_text(json.dumps(entry))
         for name in (".condarc", "condarc", ".mambarc"):
             if Path(self._state.prefix, name).is_file():
                 shutil.copyfile(Path(self._state.prefix, name), prefix / name)

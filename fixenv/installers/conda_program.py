@@ -117,8 +117,8 @@ def _cause(answer: Mapping[str, Any], logged: Sequence[str]) -> str:
     problems = [str(one) for one in answer.get("solver_problems", ())]
     problems += re.findall(r"(?m)^\s+- (.*)", str(answer.get("message", "")))
     if "unsupported request" in problems[:1]:
-        absent = re.search(r"\u2500 (.*?) does not exist", "\n".join(logged))
-        return f"the channels have no {absent[1].removesuffix(' *') if absent else 'such package'}"
+        absent = re.search(r"\u2500 (.*?)( =?\*)* does not exist", "\n".join(logged))
+        return f"the channels have no {absent[1] if absent else 'such package'}"
     if problems:
         return problems[0]
     lines = "\n".join((str(answer.get("message", "")), *logged)).strip().splitlines()

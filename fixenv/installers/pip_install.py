@@ -6,7 +6,8 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Collection, Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -62,11 +63,23 @@ def stage_wheel(environment: Environment, pip: str, step: InstallStep, root: str
         )
 
 
-def pip_view(environment: Environment) -> dict[str, str]:
-    """The version of each distribution that pip sees in the target, by pip-api."""
+def pip_view(environment: Environment, names: Collection[str]) -> dict[str, str]:
+    """The versions that pip sees in the target, by pip-api: of `names` at least."""
+    try:
+        return _list(environment, environment.interpreter.sites)
+    except StepFailedError:
+        # One unreadable package anywhere stops pip. That is no reason to refuse every repair.
+        with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
+            copies = (copy for name in names for copy in environment.own_copies(name))
+            for path in {copy.metadata_path for copy in copies}:
+                os.symlink(path, os.path.join(folder, os.path.basename(path)))
+            return _list(environment, [folder])
+
+
+def _list(environment: Environment, folders: Sequence[str]) -> dict[str, str]:
     variables = sealed_variables(environment.variables["caller"])
     variables.pop("PIPAPI_PYTHON_LOCATION", None)
-    command = [sys.executable, child_program("pip_view.py"), *environment.interpreter.sites]
+    command = [sys.executable, child_program("pip_view.py"), *folders]
     finished = run_child(command, variables, _LIST_TIME_LIMIT)
     if finished.status != 0:
         raise StepFailedError(f"pip cannot list the environment: {last_line(finished.errors)}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_GPU_BUILD = re.compile(r"cuda|gpu|rocm|(?<![a-z])cu\d")
+_GPU_BUILD = re.compile(r"(?<!no)(?<!no_)(cuda(?!None)|gpu|rocm)|(?<![a-z])cu\d")
 
 
 class CondaFile(NamedTuple):

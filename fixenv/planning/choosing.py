@@ -35,7 +35,7 @@ class Chooser:
         old = action.distribution
         version = SpecifierSet(f"=={old.release}" if old.release else "")
         same = replace(terms, specifier=version, same_as=old)
-        if old.is_carrier:
+        if old.is_carrier or (old.conda and not draft.environment.is_own(old)):
             return self._conda.seek(draft, same)
         try:
             return self._seek(draft, same)

@@ -161,7 +161,11 @@ class CondaSearch:
 
 
 def _state(draft: Draft) -> CondaState:
-    assert draft.environment.conda is not None
+    if draft.environment.conda is None:
+        base = draft.environment.interpreter.base_prefix
+        raise RejectedError(
+            f"the fault is in the venv's conda base: repair that with --prefix {base}"
+        )
     return draft.environment.conda
 
 

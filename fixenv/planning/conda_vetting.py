@@ -15,13 +15,12 @@ from fixenv.planning.quest import Quest
 def held_records(
     draft: Draft, quest: Quest, options: RepairOptions, specs: Sequence[str]
 ) -> list[CondaRecord]:
-    """What the request pins to its build: Python, the anchor, --keep, and what is planned."""
-    state, anchor = draft.environment.conda, _anchor_record(draft)
+    """What the request pins to its build: the anchor, --keep, and what is planned."""
+    anchor = _anchor_record(draft)
     asked = {spec_name(spec): spec for spec in specs}
     if anchor and anchor.name in asked and not quest.may_move_anchor:
         raise _anchor_refusal(asked[anchor.name])
     held = [
-        state.named("python") if state else None,
         None if quest.may_move_anchor else anchor,
         *(_record_of(draft, name) for name in sorted(options.keep)),
         *(step.conda for step in draft.installs),
@@ -37,6 +36,8 @@ def contrary_markers(draft: Draft) -> list[str]:
 
 def cuda_to_solve_for(draft: Draft, specs: Sequence[str]) -> str:
     """Without a driver, a solver takes CUDA builds for uninstallable and replaces them."""
+    if draft.environment.files.has_entry("/proc/driver/nvidia/version"):
+        return ""
     state, anchor = draft.environment.conda, draft.survey.anchor
     records = state.records if state else ()
     wants_cuda = any("cu" in spec for spec in specs) or any(

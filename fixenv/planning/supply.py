@@ -22,6 +22,7 @@ from fixenv.installers.sources import (
 )
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
+from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.model.options import RepairOptions
 from fixenv.model.progress import Progress
 
@@ -69,6 +70,18 @@ class Supply:
             yield from (*published, *self.configured)
         else:
             yield from (*self.configured, *published)
+
+    def download_pip(self) -> str:
+        """The newest pip wheel that the target's Python can run."""
+        listings = [self.finder.list_wheels(source, "pip") for source in self.configured]
+        links = [link for listing in listings for link in listing.links]
+        if newest := max(links, key=lambda link: link.version, default=None):
+            return self.finder.fetch(newest) or ""
+        is_outage = any(listing.outages for listing in listings)
+        raise (SourceUnreachableError if is_outage else FixenvError)(
+            f"no pip for Python {self._environment.interpreter.version_text} is at hand",
+            "Install pip in the environment, and try again.",
+        )
 
     @cached_property
     def configured(self) -> list[Source]:

@@ -1,22 +1,17 @@
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fixenv.environment.conda_specs import is_depended_on
 from fixenv.environment.imports import parse_source
 from fixenv.environment.integrity import is_as_recorded
 from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
-from fixenv.model.environment import Leftover
-from fixenv.model.findings import Action, Finding, Reinstall, RemoveLeftovers
-from fixenv.model.text import listing
+from fixenv.model.findings import Finding, Reinstall
 from fixenv.rules.duplicate_install import duplicates
 from fixenv.rules.evidence import Evidence
+from fixenv.rules.leftovers import half_replaced, strays, was_part_of, with_leftovers
 from fixenv.rules.rule import Rule
 from fixenv.rules.twin_packages import twin_groups
 from fixenv.rules.wording import describe_failure, describe_files
-
-# pip renames a folder that it is about to replace by overwriting its first letters with these.
-_PIP_MARKS = "~-.=%0123456789"
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -25,17 +20,17 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     skipped = evidence.culprits | {copies[0].name for copies in duplicates(evidence)}
     unclaimed = list(environment.leftovers)
     for distribution in (
-        *_half_replaced(evidence),
+        *half_replaced(evidence),
         *environment.active.values(),
-        *environment.carriers,
+        *filter(environment.is_own, environment.carriers),
     ):
         if distribution.name in skipped:
             continue
         finding = _judge(evidence, distribution, twinned)
         if finding and finding.severity == "error":
-            own = [one for one in unclaimed if _was_part_of(one, distribution)]
+            own = [one for one in unclaimed if was_part_of(one, distribution)]
             unclaimed = [one for one in unclaimed if one not in own]
-            finding = _with_leftovers(finding, own)
+            finding = with_leftovers(finding, own)
         if finding:
             yield finding
     for path in environment.conda.unreadable if environment.conda else ():
@@ -43,15 +38,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         advice = f"Delete it, then run `conda install --force-reinstall {name}`."
         summary = f"conda's record of {name} is unreadable"
         yield Finding(RULE.name, "warning", name, summary, (path,), advice=advice)
-    yield from _strays(evidence, unclaimed)
-
-
-def _half_replaced(evidence: Evidence) -> Iterator[Distribution]:
-    """Distributions whose metadata pip had moved aside when it was stopped."""
-    moved = {one.name: one for one in evidence.environment.moved_aside}
-    for name, distribution in moved.items():
-        if name not in evidence.environment.active and not distribution.defect:
-            yield distribution
+    yield from strays(evidence, RULE.name, unclaimed)
 
 
 def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) -> Finding | None:
@@ -198,47 +185,6 @@ def _is_cut_short(evidence: Evidence, distribution: Distribution, file: Recorded
     if file.name.endswith(".py"):
         return size == 0 or parse_source(files.read(path)) is None
     return evidence.survey.loader.is_corrupt(path)
-
-
-def _was_part_of(leftover: Leftover, distribution: Distribution) -> bool:
-    if leftover.distribution:
-        return leftover.distribution.name == distribution.name
-    name = os.path.basename(leftover.path)
-    tail = name.lstrip(_PIP_MARKS)
-    tops = {file.name.partition("/")[0] for file in distribution.record}
-    return any(len(top) == len(name) and top.endswith(tail) for top in tops)
-
-
-def _with_leftovers(finding: Finding, leftovers: Sequence[Leftover]) -> Finding:
-    if not leftovers:
-        return finding
-    paths = tuple(leftover.path for leftover in leftovers)
-    removal: Action = RemoveLeftovers(paths)
-    return replace(
-        finding,
-        evidence=(*finding.evidence, f"pip left {listing(map(os.path.basename, paths))} behind"),
-        remedies=tuple((removal, *remedy) for remedy in finding.remedies),
-    )
-
-
-def _strays(evidence: Evidence, leftovers: Sequence[Leftover]) -> Iterator[Finding]:
-    """Leftovers that harm nothing, but make pip warn about an invalid distribution every time."""
-    environment = evidence.environment
-    husks = [
-        Leftover(one.metadata_path, one)
-        for one in environment.distributions
-        if one.defect and environment.is_own(one) and environment.active[one.name] is not one
-    ]
-    if paths := tuple(leftover.path for leftover in (*leftovers, *husks)):
-        names = [one.distribution.name for one in (*leftovers, *husks) if one.distribution]
-        yield Finding(
-            RULE.name,
-            "warning",
-            next(iter(names), os.path.basename(paths[0])),
-            "an interrupted install left folders behind",
-            (describe_files([environment.shown(path) for path in paths], "not in use"),),
-            remedies=((RemoveLeftovers(paths),),),
-        )
 
 
 RULE = Rule(

@@ -1,11 +1,7 @@
 """One repair: up to three rounds of plan, confirm, execute and verify, under one journal."""
 
-import contextlib
-import os
-import shutil
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
@@ -14,9 +10,10 @@ from fixenv.environment.observe import observe
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
 from fixenv.execution.undo import roll_back
+from fixenv.installers.cache import download_folders
 from fixenv.installers.pip_install import find_pip
 from fixenv.model.environment import Environment
-from fixenv.model.errors import FixenvError, SourceUnreachableError
+from fixenv.model.errors import FixenvError
 from fixenv.model.findings import Finding
 from fixenv.model.options import RepairOptions
 from fixenv.model.plan import Plan, VerifyStep, describe_step
@@ -29,7 +26,6 @@ from fixenv.workflow.diagnose import Examiner
 MOST_ROUNDS = 3
 # Larger wheels are not downloaded until the user has agreed to the plan.
 LARGEST_CHECKED_EARLY = 100_000_000
-_ABANDONED_AFTER = 2 * 24 * 3600
 
 Mode = Literal["ask", "yes", "dry-run", "no-terminal"]
 Outcome = Literal[
@@ -81,7 +77,7 @@ def repair(
         return Repair("healthy", remaining=diagnosis.findings)
     if mode != "dry-run":
         _require_thawed(diagnosis.survey.environment)
-    with _download_folders() as (folder, cache):
+    with download_folders() as (folder, cache):
         supply = Supply(diagnosis.survey.environment, options, folder, cache, examiner.progress)
         return _Run(examiner, options, mode, operator, supply).start(diagnosis)
 
@@ -211,22 +207,8 @@ class _Run:
         return "unconfirmed" if self._mode == "no-terminal" else None
 
     def _pip_for(self, environment: Environment, plan: Plan) -> str:
-        def download() -> str:
-            listings = [
-                self._supply.finder.list_wheels(one, "pip") for one in self._supply.configured
-            ]
-            links = [link for listing in listings for link in listing.links]
-            if newest := max(links, key=lambda link: link.version, default=None):
-                return self._supply.finder.fetch(newest) or ""
-            is_outage = any(listing.outages for listing in listings)
-            raise (SourceUnreachableError if is_outage else FixenvError)(
-                f"no pip for Python {environment.interpreter.version_text} is at hand",
-                "Install pip in the environment, and try again.",
-            )
-
-        return (
-            find_pip(environment, download) if any(not step.conda for step in plan.installs) else ""
-        )
+        has_wheels = any(not step.conda for step in plan.installs)
+        return find_pip(environment, self._supply.download_pip) if has_wheels else ""
 
 
 def _require_unchanged(environment: Environment) -> None:
@@ -248,22 +230,3 @@ def _require_thawed(environment: Environment) -> None:
             "this conda environment is marked as frozen, so it was left alone",
             f"If it is yours to change, delete {environment.conda.prefix}/conda-meta/frozen.",
         )
-
-
-@contextlib.contextmanager
-def _download_folders() -> Iterator[tuple[str, str]]:
-    """A scratch folder, and the user's cache that it is in: /tmp is often too small for CUDA."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.path.abspath(os.path.join(home, "fixenv"))
-    try:
-        os.makedirs(cache, exist_ok=True)
-        for old in Path(cache).glob("run-*"):
-            # A run that was killed could not clear up after itself.
-            if time.time() - old.stat().st_mtime > _ABANDONED_AFTER:
-                shutil.rmtree(old, ignore_errors=True)
-        scratch = tempfile.TemporaryDirectory(prefix="run-", dir=cache)
-    except OSError:
-        scratch = tempfile.TemporaryDirectory(prefix="fixenv-")
-        cache = scratch.name
-    with scratch as folder:
-        yield folder, cache

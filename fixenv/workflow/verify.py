@@ -57,7 +57,7 @@ def check_pip_agrees(environment: Environment, plan: Plan) -> None:
     }
     installed = (one for step in plan.installs for one in step.distributions)
     expected.update((one.name, one.release) for one in installed if _is_listed(one))
-    seen = pip_view(environment) if expected else {}
+    seen = pip_view(environment, expected) if expected else {}
     for name, version in expected.items():
         if parse_version(seen.get(name, "")) != version:
             raise StepFailedError(

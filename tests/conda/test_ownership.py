@@ -196,3 +196,10 @@ def test_specs_agree_with_conda():
     theirs = run_program([program("python"), "-c", oracle, *SPECS], os.environ, None)
     record = parse_index_entry({"name": "x", "version": "2.8.0", "build": "cpu_1"})
     assert str([admits(spec, record) for spec in SPECS]) == theirs.stdout.strip(), theirs.stderr
+
+
+def test_damage_in_a_venvs_base_is_sent_there(lab):
+    lab.conda_install(from_wheel(kit("1.0", "conda")))
+    venv = Lab(lab.root, lab.python, ["--without-pip", "--system-site-packages"], name="stacked")
+    (lab.site / "kit" / "part.py").unlink()
+    assert f"--prefix {lab.prefix}" in venv.assert_refused().stderr

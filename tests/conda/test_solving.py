@@ -13,6 +13,7 @@ from tests.support.conda import (
     python_package,
     variables_for,
 )
+from tests.support.driving import snapshot
 from tests.support.families import addon, core, helper, needing, pyg, torch
 from tests.support.miniatures import library
 from tests.support.server import refusing
@@ -58,6 +59,19 @@ def test_an_extension_for_another_host(each):
     repair = each.assert_cured(JOB, "undefined symbol", FOUND, then=conda_agrees)
     assert "install addon 1.0 new from channel" in repair.steps
     assert "addon" in each.tool("conda", "list", "-p", each.prefix)
+
+
+def test_a_dry_run_runs_no_script_and_needs_no_configured_channel(each):
+    marker = each.root / "ran"
+    fitting(mismatch(each), extra={"bin/.addon-post-link.sh": f"touch '{marker}'"})
+    (each.root / "home" / ".condarc").unlink()
+    before = each.snapshot(), snapshot(each.root / "home" / "pkgs")
+    with refusing() as address:
+        # Any channel but the environment's local one would have to go through this proxy.
+        each.variables.update(https_proxy=address, HTTPS_PROXY=address)
+        assert each.fixenv("repair", "--dry-run", "--json").json["outcome"] == "dry-run"
+    assert (each.snapshot(), snapshot(each.root / "home" / "pkgs")) == before
+    assert not marker.exists()
 
 
 def test_an_unsatisfiable_solve_gives_a_short_cause(each):

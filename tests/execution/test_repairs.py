@@ -128,6 +128,24 @@ def test_undo_does_not_overwrite_later_work(mismatched):
     assert "addon/patch.py" in refusal.stderr
     assert mismatched.fixenv("undo", "--yes", "--force").code == 0
     assert mismatched.snapshot() == before
+    assert next(mismatched.prefix.glob(".fixenv/**/overwritten/**/patch.py")).read_text() == "mine"
+
+
+def test_undo_spares_what_was_added_to_a_folder_that_the_repair_made(lab):
+    lab.install(("app", "1", {"app.py": "import space.a"}), requires=["space"])
+    lab.publish(("space", "1", {"space/a/__init__.py": ""}))
+    assert lab.repair().code == 0
+    lab.install(("space-b", "1", {"space/b/__init__.py": ""}))
+    assert lab.fixenv("undo", "--yes").code == 0
+    assert os.listdir(lab.site / "space") == ["b"]
+
+
+@pytest.mark.parametrize(
+    "metadata", [b"Name: odd\nVersion: latest+cu101\n", b"Name: odd\nVersion: 1\nAuthor: J\xf6rg\n"]
+)
+def test_a_bystander_that_pip_cannot_read_does_not_stop_a_repair(mismatched, metadata):
+    mismatched.write(mismatched.site / "odd-1.dist-info" / "METADATA", metadata)
+    mismatched.assert_cured(JOB, "undefined symbol", [("extension-mismatch", "addon")])
 
 
 def test_history_and_clean(mismatched):

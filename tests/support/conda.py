@@ -52,8 +52,6 @@ def variables_for(name, folder):
     bundle = os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or "true"
     return {
         "PATH": os.pathsep.join([str(programs), *others]),
-        "CONDA_EXE": "",
-        "MAMBA_EXE": "",
         "CONDA_SSL_VERIFY": bundle,
         "MAMBA_SSL_VERIFY": bundle,
     }
@@ -117,6 +115,8 @@ class CondaLab(Lab):
 
     def conda_publish(self, package, build="0", depends=(), **index):
         name, version, files = package
+        is_python = name != "python" and any(path.startswith(SITE) for path in files)
+        depends = [*depends, *(["python"] if is_python else [])]
         index.update(name=name, version=version, build=build, depends=list(depends), subdir=SUBDIR)
         index.setdefault("build_number", 0)
         archive = self.channel / SUBDIR / f"{name}-{version}-{build}.tar.bz2"

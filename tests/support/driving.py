@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FIXENV = [sys.executable, "-m", "fixenv"]
-_STEERING = ("LD_", "PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT", "CUDA_", "UV_")
+_STEERING = ("LD_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "MAMBA_", "CUDA_", "UV_")
 
 
 def clean_variables():

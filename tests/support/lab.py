@@ -49,7 +49,7 @@ class Lab(Target):
         folder = self.index if publish else self.root / "built"
         wheel(folder, *package, **metadata)
         name, version, _ = package
-        source = ("--no-index", "--no-cache", "--no-deps", "--find-links", folder)
+        source = ("--no-index", "--no-cache", "--no-deps", "--reinstall", "--find-links", folder)
         uv("pip", "install", "--python", self.python, *source, f"{name}=={version}")
 
     def unpack(self, package, into=None, **metadata):
