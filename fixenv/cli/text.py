@@ -79,10 +79,8 @@ def tally(findings: Sequence[Finding]) -> str:
 
 def coverage(diagnosis: Diagnosis) -> str:
     """Reading binaries cannot find everything, so say how much was really tried."""
-    tried = len({result.probe.subject for result in diagnosis.results})
-    return (
-        f"Read every package and imported {tried}. If an import fails for you, add --import MODULE."
-    )
+    tried = len({result.probe.subject for result in diagnosis.results}) or "none"
+    return f"Read every package, imported {tried}. If an import fails, add --import MODULE."
 
 
 def show_plan(console: Console, plan: Plan, title: str = "Plan") -> None:

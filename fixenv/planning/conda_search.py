@@ -73,7 +73,7 @@ class CondaSearch:
         )
         try:
             solved = self.conda.solve(request)
-            fresh = tuple(one for one in solved.link if not _is_installed(state, one))
+            fresh = tuple(one for one in solved.link if not _is_in_place(draft, one))
             again = {one.name for one in solved.link if one not in fresh}
             solution = Solution(fresh, frozenset({*solved.unlink, *open_names} - again))
             if not (solution.link or solution.unlink):
@@ -184,8 +184,10 @@ def _specs_for(draft: Draft, quest: Quest, old: CondaRecord | None) -> Iterator[
     return (f"{name} {versions}{build}" for name in names for versions in ranges)
 
 
-def _is_installed(state: CondaState, record: CondaRecord) -> bool:
-    return any(one.stem == record.stem for one in state.records)
+def _is_in_place(draft: Draft, record: CondaRecord) -> bool:
+    """Whether this very build is installed, and pip has not displaced it."""
+    displaced = [one.conda for one in draft.environment.distributions if one.is_displaced]
+    return any(one.stem == record.stem and one not in displaced for one in _state(draft).records)
 
 
 def _outlines(draft: Draft, step: InstallStep) -> list[Distribution]:

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from fixenv.environment.conda_specs import is_depended_on
+from fixenv.environment.conda_specs import is_depended_on, with_dependencies
 from fixenv.environment.imports import parse_source
 from fixenv.environment.integrity import is_as_recorded
 from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
@@ -103,12 +103,32 @@ def _examine(
     # The operating system trims the packages that it ships.
     is_ours = evidence.environment.is_own(distribution)
     data = [name for name in missing if not is_code(name) and is_ours]
+    if distribution.is_carrier and not (harms["missing"] and _is_relied_on(evidence, distribution)):
+        # Slimmed images drop conda's sanitizers, IDLE and the like on purpose.
+        data += harms.pop("missing")
     doubts = [describe_files(data, "missing")] if data else []
     if distribution.defect:
         doubts.append(
             f"{evidence.environment.shown(distribution.metadata_path)}: {distribution.defect}"
         )
     return [describe_files(files, state) for state, files in harms.items() if files], doubts
+
+
+def _is_relied_on(evidence: Evidence, carrier: Distribution) -> bool:
+    """Whether anything fails that a conda package of libraries could be the cause of."""
+    sonames = {os.path.basename(file.name) for file in carrier.natives}
+    for fault in evidence.open_faults:
+        is_used = fault.matters or evidence.survey.loader.is_extension(fault.root)
+        if is_used and fault.problem.kind == "library" and fault.problem.soname in sonames:
+            return True
+    state, active = evidence.environment.conda, evidence.environment.active
+    failing = (active.get(failure.probe.subject) for failure in evidence.failures)
+    users = [one.conda for one in failing if one and one.conda]
+    if state is None or evidence.faults:
+        return False
+    # Every package depends on Python, so a failure says nothing of what Python needs.
+    below_python = with_dependencies(state, filter(None, [state.named("python")]))
+    return carrier.conda in set(with_dependencies(state, users)).difference(below_python)
 
 
 def _corrupt_suspects(evidence: Evidence, distribution: Distribution) -> list[RecordedFile]:
@@ -193,7 +213,8 @@ RULE = Rule(
     meaning="Code that a distribution's RECORD lists is missing or cut short, its metadata is "
     "unreadable, or an interrupted pip left `~orch` folders behind. Missing tests, docs, headers "
     "and bytecode are no fault. A file that someone edited or stripped is one only if the import "
-    "then fails. `--deep` also compares every file's hash.",
+    "then fails, and so is a file that is missing from a conda package of libraries. "
+    "`--deep` also compares every file's hash.",
     symptom="ModuleNotFoundError: No module named 'cv2'",
     repair="Reinstalls the same build. The wheel must match the hashes in the old RECORD, so that "
     "a stranger's package of the same name is never taken for it.",

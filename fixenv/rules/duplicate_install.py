@@ -3,8 +3,10 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from fixenv.environment.conda_specs import is_depended_on
+from fixenv.environment.requirements import satisfies
 from fixenv.model.distribution import Distribution, is_code, is_expendable
 from fixenv.model.findings import Finding, Reinstall
+from fixenv.model.probes import ProbeResult
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.rule import Rule
@@ -17,7 +19,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if name in evidence.culprits:
             continue
         in_use = max(copies, key=lambda copy: _standing(evidence, copy))
-        harms = list(_harms(evidence, in_use, copies))
+        harmed = _let_down(evidence, name, copies)
+        harms = [*_harms(evidence, in_use, copies), *map(describe_failure, harmed[:1])]
         has_conda = any(copy.conda for copy in copies)
         is_mixed = has_conda and not all(copy.conda for copy in copies)
         twice = "by both conda and pip" if is_mixed else f"{len(copies)} times in one place"
@@ -31,6 +34,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             (f"{listing(claims)} claim the same files", *harms),
             remedies=tuple((Reinstall(one, or_any_build=one is choices[-1]),) for one in choices),
             advice=f"Remove every copy of {name}, then install it once.",
+            affected=tuple(failure.probe.subject for failure in harmed),
             culprits=frozenset([name]),
         )
 
@@ -41,6 +45,17 @@ def duplicates(evidence: Evidence) -> Iterator[list[Distribution]]:
         # Debian ships an egg-info beside the dist-info of the same release.
         if len({copy.conda or copy.version for copy in copies}) > 1:
             yield copies
+
+
+def _let_down(evidence: Evidence, name: str, copies: Sequence[Distribution]) -> list[ProbeResult]:
+    """The failures of conda packages that need conda's copy, and get pip's."""
+    users = {
+        need.of.name
+        for need in evidence.survey.needs
+        if need.name == name and need.of.conda and not need.is_met
+        if any(copy.conda and satisfies(copy, need.specifier) for copy in copies)
+    }
+    return [failure for failure in evidence.failures if failure.probe.subject in users]
 
 
 def _claimant(evidence: Evidence, copy: Distribution) -> str:

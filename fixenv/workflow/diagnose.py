@@ -35,7 +35,7 @@ class Examiner:
         if not self.options.static:
             environment, limit = survey.environment, self.options.time_limit
             probes = first_probes(diagnosis, self.options.imports, repaired)
-            self.progress.working(f"Trying {listing(probe.subject for probe in probes)}")
+            self.progress.working(f"Trying {listing(one.subject for one in probes) or 'nothing'}")
             results = run_probes(environment, probes, limit)
             results += run_probes(environment, bare_probes(survey, results), limit)
             diagnosis = judge(survey, results) if results else diagnosis

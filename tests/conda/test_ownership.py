@@ -12,7 +12,7 @@ from fixenv.installers.conda_program import find_program
 from fixenv.model.errors import FixenvError
 from tests.support.conda import PROGRAMS, CondaLab, from_wheel, program
 from tests.support.driving import FIXENV, run_program
-from tests.support.families import helper, needing
+from tests.support.families import frames, helper, needing, numpy
 from tests.support.lab import Lab
 
 
@@ -203,3 +203,30 @@ def test_damage_in_a_venvs_base_is_sent_there(lab):
     venv = Lab(lab.root, lab.python, ["--without-pip", "--system-site-packages"], name="stacked")
     (lab.site / "kit" / "part.py").unlink()
     assert f"--prefix {lab.prefix}" in venv.assert_refused().stderr
+
+
+def test_a_library_that_nothing_needs_may_be_slimmed_away(lab):
+    libraries = {"lib/libhelper.so.1": helper(), "lib/libasan.so.8": helper(soname="libasan.so.8")}
+    lab.conda_install(("runtime", "1", libraries))
+    lab.install(needing("user", helper(), rpath="$ORIGIN/../../.."))
+    (lab.prefix / "lib" / "libasan.so.8").unlink()
+    result = lab.diagnose()
+    assert (result.code, result.found("warning")) == (0, [("damaged-install", "runtime")])
+    (lab.prefix / "lib" / "libhelper.so.1").unlink()
+    lab.assert_cured("import user", "cannot open", [("damaged-install", "runtime")])
+
+
+@pytest.mark.parametrize(
+    ("pin", "rule", "name"),
+    [("numpy<2", "duplicate-install", "numpy"), ("numpy", "numpy-abi", "frames")],
+)
+def test_pips_numpy_over_the_one_that_condas_packages_need(lab, pin, rule, name):
+    lab.conda_install(from_wheel(numpy("1.26")))
+    lab.conda_install(from_wheel(frames("1.0", "numpy.core"), requires=[pin]), depends=["numpy <2"])
+    lab.install(numpy("2.0"))
+
+    def check():
+        assert "numpy-1.26-0" in lab.records()
+        lab.assert_silent()
+
+    lab.assert_cured("import frames", "size changed", [(rule, name)], then=check)

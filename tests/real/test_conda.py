@@ -121,4 +121,5 @@ def test_a_base_environment_repairs_what_its_own_conda_runs_on(folder, kind):
     victim = next(name for name in record["files"] if name.endswith("legacy.so"))
     (target.prefix / victim).unlink()
     job = f"import ssl, ctypes; ctypes.CDLL({str(target.prefix / victim)!r})"
-    target.assert_cured(job, "cannot open", [("damaged-install", "openssl")])
+    assert target.diagnose().found("warning") == [("damaged-install", "openssl")]
+    target.assert_cured(job, "cannot open", [], "--all")

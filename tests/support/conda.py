@@ -75,9 +75,9 @@ def python_package(version=f"{PYTHON}.0"):
     return "python", version, {**files, f"{SITE}/README.txt": ""}
 
 
-def from_wheel(package, name=None):
+def from_wheel(package, name=None, **metadata):
     """The conda package that holds a miniature wheel's files."""
-    content, _ = dist_info(*package)
+    content, _ = dist_info(*package, **metadata)
     folder = next(path for path in content if path.endswith("/RECORD")).rpartition("/")[0]
     content[f"{folder}/INSTALLER"] = b"conda"
     return (
