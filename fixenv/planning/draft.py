@@ -71,6 +71,8 @@ class Draft:
 
     def without(self, name: str, reason: str) -> "Draft":
         """Remove every copy of a distribution from the target, whoever installed it."""
+        if self.installs_name(name):
+            raise RejectedError(f"it would undo the planned install of {name}")
         draft = self
         for copy in self.environment.own_copies(name):
             if copy.conda:

@@ -105,7 +105,13 @@ class Planner:
 
     def _uncovered(self, draft: Draft, known: Sequence[Finding]) -> list[Finding]:
         """Errors that the cures so far have brought to light."""
-        keys = {finding.key for finding in (*known, *self._start.verdict.errors)}
+        # What the files suggested and the probes disproved stays disproved.
+        disproved = [
+            one
+            for one in self._start.verdict.errors
+            if one.distribution not in self.diagnosis.broken
+        ]
+        keys = {finding.key for finding in (*known, *disproved)}
         fresh = () if draft.is_blind else draft.verdict.errors
         return [one for one in fresh if one.key not in keys and self._is_wanted(one)]
 

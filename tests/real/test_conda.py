@@ -117,9 +117,9 @@ def test_an_old_libstdcxx(folder):
 def test_a_base_environment_repairs_what_its_own_conda_runs_on(folder, kind):
     target = built({"python": "3.12", "conda": [kind]}, folder, "")
     (target.prefix / "condabin").mkdir(exist_ok=True)
-    record = json.loads(next(target.prefix.glob("conda-meta/openssl-*.json")).read_text())
-    victim = next(name for name in record["files"] if name.endswith("legacy.so"))
+    record = json.loads(next(target.prefix.glob("conda-meta/krb5-*.json")).read_text())
+    victim = next(name for name in record["files"] if name.endswith("k5tls.so"))
     (target.prefix / victim).unlink()
-    job = f"import ssl, ctypes; ctypes.CDLL({str(target.prefix / victim)!r})"
-    assert target.diagnose().found("warning") == [("damaged-install", "openssl")]
+    job = f"import ctypes; ctypes.CDLL({str(target.prefix / victim)!r})"
+    assert target.diagnose().found("warning") == [("damaged-install", "krb5")]
     target.assert_cured(job, "cannot open", [], "--all")
