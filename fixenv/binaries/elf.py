@@ -26,6 +26,7 @@ _VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _HIDDEN = 0x8000
 _FIRST_NAMED_VERSION = 2
 _MOST_VERSION_ENTRIES = 20_000
+_CHUNK = 1 << 20
 
 _MACHINES = {3: "x86", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86-64", 183: "aarch64"}
 
@@ -139,6 +140,18 @@ class ElfFile:
     def mentions(self, text: bytes) -> bool:
         """Whether any symbol name holds `text`."""
         return text in self._symbols.strings
+
+    def strings_among(self, wanted: tuple[bytes, ...]) -> set[bytes]:
+        """Which of `wanted` its constant data holds."""
+        found: set[bytes] = set()
+        with contextlib.suppress(OSError, BinaryError), open(self.path, "rb") as file:
+            reader = _Reader(file, os.fstat(file.fileno()).st_size, self.architecture.byte_order)
+            start, size = _constant_data(reader, self.architecture.is_64_bit)
+            overlap = max(map(len, wanted))
+            for offset in range(start, start + size, _CHUNK):
+                window = reader.read(offset, min(_CHUNK + overlap, start + size - offset))
+                found.update(text for text in wanted if text in window)
+        return found
 
     @cached_property
     def _symbols(self) -> "_Symbols":
@@ -277,6 +290,20 @@ def _read_segments(reader: _Reader, is_64_bit: bool) -> tuple[_Segment, ...]:
     if any(one.kind == _PT_LOAD and one.offset + one.size > reader.size for one in segments):
         raise BinaryError("it is cut short")
     return segments
+
+
+def _constant_data(reader: _Reader, is_64_bit: bool) -> tuple[int, int]:
+    """The offset and size of .rodata, or of the whole file if it has no sections."""
+    table, size, number, names = reader.unpack("40xQ10xHHH" if is_64_bit else "32xI10xHHH", 0)
+    layout = "I20xQQ" if is_64_bit else "I12xII"
+    sections = [
+        reader.unpack(layout, table + n * size) for n in range(number if names < number else 0)
+    ]
+    for name, offset, length in sections:
+        at = sections[names][1] + name
+        if at + 8 <= reader.size and reader.read(at, 8) == b".rodata\0":
+            return offset, length
+    return 0, reader.size
 
 
 def _read_dynamic(reader: _Reader, is_64_bit: bool) -> list[tuple[int, int]]:

@@ -71,6 +71,10 @@ class GlibcLoader:
         file = self._read_or_none(path)
         return file is not None and file.mentions(text)
 
+    def strings_among(self, path: str, wanted: tuple[bytes, ...]) -> set[bytes]:
+        file = self._read_or_none(path)
+        return file.strings_among(wanted) if file else set()
+
     def open(self, path: str) -> Library:
         """Read a library that this interpreter could use, or raise BinaryError."""
         if path not in self._opened:

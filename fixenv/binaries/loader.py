@@ -55,3 +55,6 @@ class Loader(Protocol):
 
     def mentions(self, path: str, text: bytes) -> bool:
         """Whether any of a file's symbol names holds `text`."""
+
+    def strings_among(self, path: str, wanted: tuple[bytes, ...]) -> set[bytes]:
+        """Which of `wanted` a file's constant data holds."""

@@ -8,7 +8,7 @@ from fixenv.model.errors import FixenvError
 
 _EXAMPLES = """\
 examples:
-  fixenv diagnose                       what is wrong with the active environment?
+  fixenv diagnose                       look at the active environment
   fixenv repair                         show a plan, ask, repair and verify
   fixenv repair --prefix .venv --yes    the same in a script
   fixenv undo                           put everything back

@@ -8,7 +8,6 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from fixenv.binaries.formats import markers_in
 from fixenv.binaries.platforms import loader_for
 from fixenv.catalog.recipes import AbiBreak, Catalog, matches
 from fixenv.environment.anchor import find_anchor
@@ -31,6 +30,7 @@ class Survey:
         self.anchor = find_anchor(environment, catalog)
         self.is_deep = deep
         self.changes = functools.cache(self._changes)
+        self.built_for_old_abi = functools.cache(self._built_for_old_abi)
         self.reach = functools.cache(self._reach)
 
     @cached_property
@@ -90,14 +90,13 @@ class Survey:
         base = self.environment.active.get(abi.name)
         return bool(base and base.release and base.release >= Version(f"{abi.since}.dev0"))
 
-    def built_for_old_abi(self, distribution: Distribution, abi: AbiBreak) -> str:
+    def _built_for_old_abi(self, distribution: Distribution, abi: AbiBreak) -> str:
         """A file that looks for a C API where only old releases keep it, if there is one."""
         uses, old, new = (text.encode() for text in (abi.uses, abi.old_marker, abi.new_marker))
         for file in self.linkage.natives_of(distribution):
             # A C API is handed over in a capsule, so no other file needs to be read.
             if b"PyCapsule_GetPointer" in self.loader.imports_of(file.path):
-                path = self.environment.files.locate(file.path)
-                found = markers_in(path, (uses, old, new), enough=new)
+                found = self.loader.strings_among(file.path, (uses, old, new))
                 if new in found or {uses, old} <= found:
                     return "" if new in found else file.path
         return ""

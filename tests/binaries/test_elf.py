@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fixenv.binaries.demangle import demangle
 from fixenv.binaries.elf import ElfFile
-from fixenv.binaries.formats import BinaryError, markers_in
+from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.ldcache import parse_ld_cache
 from fixenv.model.files import Files
 from tests.support.families import helper
@@ -75,6 +75,7 @@ def test_any_corruption_gives_a_result_or_a_typed_error(tmp_path_factory, edits)
         return
     assert all(isinstance(one.name, bytes) for one in file.imports)
     assert not file.exports("never_defined")
+    assert not file.strings_among((b"never_written",))
 
 
 def test_ld_cache_agrees_with_ldconfig():
@@ -98,6 +99,8 @@ def test_demangling():
     assert demangle("_Zbroken") == "_Zbroken"
 
 
-def test_markers_are_found_across_read_boundaries(tmp_path):
-    (tmp_path / "file").write_bytes(b"\0" * (2**20 - 3) + b"needle")
-    assert markers_in(str(tmp_path / "file"), (b"needle", b"other"), b"other") == {b"needle"}
+def test_strings_are_found_across_read_boundaries(tmp_path):
+    code = 'const struct { char gap[(1 << 20) - 3], text[7]; } data = {{1}, "needle"};'
+    (tmp_path / "file").write_bytes(library(defines=["only_a_symbol"], code=code))
+    wanted = (b"needle", b"only_a_symbol")
+    assert ElfFile(str(tmp_path / "file")).strings_among(wanted) == {b"needle"}
