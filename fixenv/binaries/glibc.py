@@ -292,7 +292,10 @@ class _Linker:
         )
         if not missing:
             return _Linked(library, needs, (*problems, *old), (*assumed,), ())
-        if problems:
+        earlier = (one for linked in self._process.linked.values() for one in linked.problems)
+        if any(not one.names for one in (*self.problems, *earlier)):
+            # Files use symbols of libraries that only their dependencies name. So while any
+            # library is lost, an absent symbol may well be one of its.
             guessed = blame(library, missing, named, (), only_if_likely=True)
             return _Linked(library, needs, (*problems, *old), (*assumed,), guessed)
         # A second copy of a library that is loaded already cannot take its place. Nor can any

@@ -86,7 +86,8 @@ def blame(
     groups: dict[str, list[str]] = {}
     for symbol in missing:
         soname = _expected_from(symbol, supplied)
-        if soname or not only_if_likely:
+        is_likely = soname and (symbol.version or _MANGLED_SCOPE.match(symbol.name))
+        if is_likely or not only_if_likely:
             groups.setdefault(soname or fallback, []).append(os.fsdecode(symbol.name))
     return tuple(
         Problem("symbols", library.path, name, named[name].path if name in named else "", (*names,))

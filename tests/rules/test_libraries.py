@@ -222,3 +222,19 @@ def test_a_library_package_out_of_range_moves_back(lab):
     lab.install(needing("user", helper(), rpath="$ORIGIN/../libs"), requires=["libs==2"])
     lab.publish(("libs", "2", {"libs/libhelper.so.1": helper()}))
     lab.assert_cured(JOB, "undefined symbol", [("requirement-unmet", "user")])
+
+
+def test_symbols_of_a_missing_library_are_not_blamed_on_another(lab):
+    """Like torch's linalg library, it uses a library that only its dependency is linked to."""
+    other = helper("help_other", soname="libother.so")
+    middle = helper("middle", soname="libmiddle.so", links=[helper()])
+    native = library(
+        module="_native",
+        calls=["helper", "help_other"],
+        links=[middle, other],
+        rpath="$ORIGIN:$ORIGIN/../libs",
+    )
+    lab.install(("libs", "1", {"libs/libother.so": other}))
+    files = {"user/__init__.py": "from . import _native", "user/_native.so": native}
+    lab.install(("user", "1", {**files, "user/libmiddle.so": middle}))
+    assert lab.diagnose("--static").found() == [("library-missing", "user")]
