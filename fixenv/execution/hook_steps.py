@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fixenv.environment.activation import LINKS_FOLDER, activation_files, can_be_on_library_path
+from fixenv.environment.children import run_child
 from fixenv.environment.hooks import hook_files
 from fixenv.model.environment import Environment
 from fixenv.model.files import is_inside
-from fixenv.model.hooks import Preload
+from fixenv.model.hooks import HOOK_MODULE, Preload
+
+_TIME_LIMIT = 60
 
 
 def hook_paths(environment: Environment) -> list[str]:
@@ -21,6 +24,11 @@ def stage_hooks(environment: Environment, preloads: Sequence[Preload], root: Pat
     """Write the hooks under `root`, which mirrors the file system."""
     for path, text in _texts(environment, preloads).items() if preloads else ():
         _staged(root, path).write_bytes(os.fsencode(text))
+    if preloads:
+        # Every start of Python imports the module, so spare each one the compiling.
+        module = _staged(root, os.path.join(environment.interpreter.sites[0], HOOK_MODULE))
+        command = [environment.interpreter.executable, "-I", "-S", "-B", "-m", "py_compile"]
+        run_child([*command, str(module)], environment.variables["caller"], _TIME_LIMIT)
     if state := environment.conda:
         folder = os.path.join(state.prefix, LINKS_FOLDER)
         libraries = {
