@@ -42,7 +42,8 @@ class Chooser:
         except RejectedError as error:
             # The recorded build may be there and not fit. Then this is no stranger's project.
             is_known = not isinstance(error, NotThatBuildError) or action.or_any_build
-            if error.is_unreachable or not is_known or (old.conda and not self.supply.conda):
+            is_stuck = error.is_unreachable or error.wants or (old.conda and not self.supply.conda)
+            if is_stuck or not is_known:
                 raise
             try:
                 return self._seek(draft, terms)

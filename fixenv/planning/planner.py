@@ -23,6 +23,7 @@ from fixenv.planning.choosing import Chooser
 from fixenv.planning.draft import Draft, RejectedError
 from fixenv.planning.quest import Quest
 from fixenv.planning.supply import Supply
+from fixenv.planning.vetting import first_objection
 from fixenv.rules.judging import Diagnosis
 
 _MOST_CHOICES = 3
@@ -169,6 +170,7 @@ class Planner:
                         f"afterwards, still: {next(iter(left.evidence), left.summary)}"
                     )
 
+        before = draft
         for number, action in enumerate(remedy, 1):
             terms = Quest(
                 _installed_by(action),
@@ -179,6 +181,9 @@ class Planner:
             )
             draft = self._act(draft, action, terms)
         goal(draft)
+        # Packages are vetted as they are chosen. A hook or a removal can break something too.
+        if harm := first_objection(before, draft, set(), ()):
+            raise RejectedError(f"it would bring a new error: {harm.summary}")
         return draft
 
     def _act(self, draft: Draft, action: Action, terms: Quest) -> Draft:

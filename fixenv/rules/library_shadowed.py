@@ -1,6 +1,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from fixenv.catalog.recipes import matches
 from fixenv.model.files import is_inside
 from fixenv.model.findings import AddPreload, Finding
 from fixenv.model.loading import Problem
@@ -13,8 +14,12 @@ from fixenv.rules.wording import describe_failure, describe_faults
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    # An extension that does not fit the anchor needs another build, not another torch's libraries.
+    misfits = {one.user for one in evidence.faults if _is_anchors_own(evidence, one.problem)}
     found = [
-        one for one in evidence.faults if one.problem.library not in ("", one.problem.needed_by)
+        one
+        for one in evidence.faults
+        if one.problem.library not in ("", one.problem.needed_by) and one.user not in misfits
     ]
     seen: set[str] = set()
     for faults in grouped(found, lambda one: one.problem.library).values():
@@ -25,6 +30,13 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for failure in evidence.failures:
         if failure.probe.subject not in seen and not evidence.faults:
             yield from _behaves_differently(evidence, failure)
+
+
+def _is_anchors_own(evidence: Evidence, problem: Problem) -> bool:
+    anchor, owner = evidence.survey.anchor, evidence.environment.owner_of(problem.library)
+    if not (anchor and owner and matches(problem.soname, anchor.recipe.libraries)):
+        return False
+    return owner is anchor.distribution or (owner.is_carrier and bool(anchor.distribution.conda))
 
 
 def _finding(
@@ -43,7 +55,7 @@ def _finding(
         f"{responsible} gets the wrong {problem.soname}",
         tuple(lines),
         remedies=((AddPreload(preload),),) if libraries else (),
-        advice=f"Take {entry} out of {variable}." if variable else f"Remove {problem.library}.",
+        advice=f"Take {entry} out of {variable}." if variable else "Load the right copy first.",
         problems=frozenset(fault.problem for fault in faults),
     )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding, Install, Remedy, Severity
+from fixenv.model.findings import Finding, Install, Reinstall, Remedy, Severity
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.remedies import conda_dependencies
 from fixenv.rules.wording import describe_failure
@@ -30,7 +30,11 @@ def needs_another_build(
         if need.of is distribution and need.name == host and not need.is_met
     ]
     installed = evidence.environment.find(host)
-    if distribution.conda and installed and installed.conda:
+    displaced = [one for one in evidence.environment.own_copies(host) if one.is_displaced]
+    if distribution.conda and displaced and installed not in displaced:
+        remedies.append((Reinstall(displaced[0]),))
+        lines = [*lines, f"pip has put {installed} over conda's {displaced[0].conda}"]
+    elif distribution.conda and installed and installed.conda:
         remedies += conda_dependencies(evidence, distribution, only=installed.conda.name)
     else:
         remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
@@ -40,7 +44,7 @@ def needs_another_build(
         "`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
         f"--no-binary :all: {distribution.name}`."
     )
-    if distribution.conda:
+    if distribution.conda and installed and installed.conda:
         advice = f"Add a channel that has {distribution.conda.name} for {fit}."
     return Finding(
         rule,

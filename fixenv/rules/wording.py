@@ -12,6 +12,7 @@ from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 
 _MOST_LINES = 3
+_LONGEST_NAME = 160
 
 
 def describe_faults(evidence: Evidence, faults: Sequence[Fault]) -> tuple[str, ...]:
@@ -32,7 +33,7 @@ def describe_problem(environment: Environment, problem: Problem) -> str:
     if problem.kind in ("foreign", "corrupt"):
         return f"{environment.shown(problem.library)} cannot be loaded: {problem.detail}"
     noun = "symbol" if problem.kind == "symbols" else "version"
-    name = demangle(problem.names[0]) if noun == "symbol" else f"version {problem.names[-1]}"
+    name = _readable(problem.names[0]) if noun == "symbol" else f"version {problem.names[-1]}"
     more = f" (and {count(len(problem.names) - 1, f'more {noun}')})" if problem.names[1:] else ""
     if not (problem.library or problem.soname):
         return f"{file} needs {name}, which no library that it loads has{more}"
@@ -52,6 +53,11 @@ def shortened(lines: Sequence[str], noun: str) -> tuple[str, ...]:
     if len(lines) <= _MOST_LINES + 1:
         return tuple(lines)
     return *lines[:_MOST_LINES], f"and {count(len(lines) - _MOST_LINES, f'more {noun}')}"
+
+
+def _readable(symbol: str) -> str:
+    name = demangle(symbol)
+    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME].partition("(")[0] + "(...)"
 
 
 def _library(environment: Environment, problem: Problem) -> str:

@@ -302,3 +302,13 @@ def test_mkl_without_its_jit_symbols(lab):
     )
     lab.conda_publish(mkl("2024.0.0", "iJIT_NotifyEvent"))
     lab.assert_cured("import torch", "iJIT_NotifyEvent", [("known-conflict", "torch")])
+
+
+def test_pips_torch_over_the_one_that_condas_extension_needs(lab):
+    conda_torch(lab, "2.0.0")
+    conda_scatter(lab, "2.0.0")
+    lab.install(torch("2.1.0"))
+    refusal = lab.assert_refused()
+    assert "pip has put torch 2.1.0 over conda's pytorch 2.0.0 cpu" in refusal.stderr
+    assert "--allow replace-torch" in refusal.stderr
+    lab.assert_cured(*SCATTER, "--allow", "replace-torch", then=lab.assert_silent)

@@ -238,3 +238,11 @@ def test_symbols_of_a_missing_library_are_not_blamed_on_another(lab):
     files = {"user/__init__.py": "from . import _native", "user/_native.so": native}
     lab.install(("user", "1", {**files, "user/libmiddle.so": middle}))
     assert lab.diagnose("--static").found() == [("library-missing", "user")]
+
+
+def test_no_hook_is_written_that_would_break_another_package(lab):
+    folder = str(lab.write("system/libhelper.so.1", helper("old")).parent)
+    lab.install(needing("user", helper(), rpath=folder))
+    lab.install(needing("content", helper("old"), calls=["old"], rpath=folder))
+    lab.write("env/lib/libhelper.so.1", helper())
+    assert "would bring a new error" in lab.assert_refused().stderr
