@@ -32,6 +32,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             unclaimed = [one for one in unclaimed if one not in own]
             finding = with_leftovers(finding, own)
         if finding:
+            skipped |= finding.culprits
             yield finding
     for path in environment.conda.unreadable if environment.conda else ():
         name = os.path.basename(path).rsplit("-", 2)[0]
@@ -62,7 +63,15 @@ def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) ->
         (*harms, *doubts, *([describe_failure(failure)] if failure and not harms else [])),
         remedies=((Reinstall(distribution),),),
         advice=f"Reinstall {distribution.name} from the source that it came from.",
-        culprits=frozenset([distribution.name]),
+        culprits=_packaged_with(evidence, distribution),
+    )
+
+
+def _packaged_with(evidence: Evidence, distribution: Distribution) -> frozenset[str]:
+    """One conda package can hold several distributions, as pyside6 holds shiboken6."""
+    others = evidence.environment.distributions if distribution.conda else ()
+    return frozenset(
+        (distribution.name, *(one.name for one in others if one.conda is distribution.conda))
     )
 
 

@@ -14,6 +14,7 @@ from tests.support.conda import PROGRAMS, CondaLab, from_wheel, program
 from tests.support.driving import FIXENV, run_program
 from tests.support.families import frames, helper, needing, numpy
 from tests.support.lab import Lab
+from tests.support.server import serving
 
 
 def kit(version, maker):
@@ -230,3 +231,21 @@ def test_pips_numpy_over_the_one_that_condas_packages_need(lab, pin, rule, name)
         lab.assert_silent()
 
     lab.assert_cured("import frames", "size changed", [(rule, name)], then=check)
+
+
+def test_one_damaged_package_with_two_distributions_is_one_finding(lab):
+    name, version, files = from_wheel(kit("1.0", "conda"))
+    lab.conda_install((name, version, {**files, **from_wheel(("twin", "1.0", {"twin.py": ""}))[2]}))
+    lab.assert_silent()
+    (lab.site / "kit" / "part.py").unlink()
+    lab.assert_cured("import kit, twin", "No module named", [("damaged-install", "kit")])
+
+
+def test_an_offline_reinstall_takes_an_intact_archive_from_condas_cache(each):
+    package = from_wheel(kit("1.0", "conda"))
+    archive = each.conda_publish(package)
+    with serving(each.channel) as address:
+        url = f"{address}/{archive.relative_to(each.channel)}"
+        each.tool("micromamba", "install", "-yq", "-p", each.prefix, url)
+    (each.site / "kit" / "part.py").unlink()
+    each.assert_cured("import kit", "No module named", [("damaged-install", "kit")], "--offline")

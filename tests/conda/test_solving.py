@@ -312,3 +312,14 @@ def test_pips_torch_over_the_one_that_condas_extension_needs(lab):
     assert "pip has put torch 2.1.0 over conda's pytorch 2.0.0 cpu" in refusal.stderr
     assert "--allow replace-torch" in refusal.stderr
     lab.assert_cured(*SCATTER, "--allow", "replace-torch", then=lab.assert_silent)
+
+
+def test_two_extensions_of_which_one_needs_the_other(each):
+    conda_torch(each, "2.1.0")
+    for built_for, add in (("2.0.0", each.conda_install), ("2.1.0", each.conda_publish)):
+        conda_scatter(each, built_for, install=add == each.conda_install)
+        sparse = from_wheel(pyg("torch-sparse", "0.6.18", built_for=built_for), "pytorch_sparse")
+        add(sparse, build=f"cpu_{built_for}", depends=[f"pytorch {built_for}", "pytorch_scatter"])
+    found = [("extension-mismatch", "torch-scatter"), ("extension-mismatch", "torch-sparse")]
+    repair = each.assert_cured("import torch_scatter, torch_sparse", "undefined symbol", found)
+    assert len(repair.json["plans"]) == 1
