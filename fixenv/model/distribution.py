@@ -15,6 +15,7 @@ LINK = "link"
 """In place of a digest: the file is a symbolic link."""
 NATIVE_FILE = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 _MODULE_FILE = re.compile(r"([^.]+)(?:\.py|(?:\.(?:cpython-|cp\d|abi3|pypy)[^./]*)?\.(?:so|pyd))")
+_PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/]*$|\.so\.\d")
 _EXTRA_FOLDER = re.compile(
     r"(^|/)(tests?|testing|test_data|testdata|docs?|examples?|samples|benchmarks?|include"
     r"|__pycache__)/"
@@ -113,7 +114,7 @@ class Distribution:
             bool(self.natives)
             and not self.unrecorded
             and not any(file.size != 0 for file in scripts)
-            and all(os.path.basename(file.name).startswith("lib") for file in self.natives)
+            and all(_PLAIN_LIBRARY.search(file.name) for file in self.natives)
         )
 
 

@@ -83,6 +83,8 @@ class Planner:
         draft, used, cures, obstacles = self._start, [], [], []
         wants: frozenset[Permission] = frozenset()
         queue = [one for one in self.diagnosis.findings if self._is_wanted(one)]
+        # Candidates are judged against the anchor, which shows more once it loads.
+        queue.sort(key=lambda one: not self.diagnosis.survey.catalog.is_anchor(one.distribution))
         for finding in queue:
             if self._is_cured(draft, finding):
                 cures.append(finding)

@@ -20,7 +20,7 @@ from fixenv.installers.sources import (
     links_source,
     local_path,
 )
-from fixenv.model.distribution import Distribution
+from fixenv.model.distribution import Distribution, parse_version
 from fixenv.model.environment import Environment
 from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.model.options import RepairOptions
@@ -113,15 +113,15 @@ class Supply:
 def nearest_first(links: Sequence[Link], installed: Version | None, paired: str) -> list[Link]:
     """Order by the number of releases between each and the installed one, the newer on a tie.
 
-    `paired` is the version that a recipe expects to fit, which goes first.
+    `paired` is the version that a recipe expects to fit, which takes its place.
     """
-    home = Version(installed.public) if installed else None
+    home = parse_version(paired) or (Version(installed.public) if installed else None)
     steps = sorted({Version(link.version.public) for link in links} | ({home} if home else set()))
     place = {version: number for number, version in enumerate(steps)}
     start = place[home] if home else len(steps)
 
-    def distance(link: Link) -> tuple[bool, int, int]:
+    def distance(link: Link) -> tuple[int, int]:
         offset = place[Version(link.version.public)] - start
-        return link.version.public != paired, abs(offset), -offset
+        return abs(offset), -offset
 
     return sorted(links, key=distance)

@@ -21,7 +21,7 @@ def planned(lab, *arguments):
 
 @pytest.mark.parametrize(
     ("installed", "paired", "expected"),
-    [("1.5", "", "2 1 3"), ("2+cu118", "", "2 3 1"), (None, "", "3 2 1"), ("3", "1", "1 3 2")],
+    [("1.5", "", "2 1 3"), ("2+cu118", "", "2 3 1"), (None, "", "3 2 1"), ("3", "1", "1 2 3")],
 )
 def test_nearest_first(installed, paired, expected):
     links = [Link("x", Version(text), "", "", None, "", ()) for text in "123"]
