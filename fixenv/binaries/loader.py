@@ -53,6 +53,9 @@ class Loader(Protocol):
     def imports_of(self, path: str) -> tuple[bytes, ...]:
         """The symbols that a file needs."""
 
+    def supplies(self, library: str, path: str) -> bool:
+        """Whether a library defines any of the symbols that a file needs."""
+
     def mentions(self, path: str, text: bytes) -> bool:
         """Whether any of a file's symbol names holds `text`."""
 

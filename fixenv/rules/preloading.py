@@ -51,10 +51,15 @@ def cures(evidence: Evidence, faults: Sequence[Fault], preload: Preload) -> bool
     sonames = {fault.problem.soname for fault in faults}
     old = {fault.problem for fault in evidence.all_faults if fault.problem.soname not in sonames}
 
+    supplies = evidence.survey.loader.supplies
+    needers = {fault.problem.needed_by for fault in faults}
+    # Whose an unversioned symbol is can only be guessed. A copy that offers none is the suspect.
+    idle = {one for one in needers if not any(supplies(copy, one) for copy in preload.libraries)}
+
     def is_trouble(problem: Problem) -> bool:
-        return problem not in old and (
-            problem.soname in sonames or problem.library in preload.libraries
-        )
+        is_its_doing = problem.soname in sonames or problem.library in preload.libraries
+        is_suspect = problem.kind == "symbols" and problem.needed_by in idle
+        return problem not in old and (is_its_doing or is_suspect)
 
     roots = {fault.root for fault in faults}
     return not any(
