@@ -35,7 +35,7 @@ def _is_test_path(word: str) -> bool:
 
 if __name__ == "__main__":
     arguments = pytest_arguments(sys.argv[1:])
-    if not shutil.which("cc"):
+    if not (shutil.which("cc") or shutil.which("gcc")):
         toolbox.fail("the tests compile small libraries, and there is no `cc` on PATH.")
     toolbox.prepare("test")
     toolbox.become(str(toolbox.PYTHON), "-m", "pytest", *arguments)

@@ -9,6 +9,7 @@ import hashlib
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"
-PYTHON = TOOLS / "bin" / "python"
+PYTHON = TOOLS / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 # -I keeps the caller's PYTHONPATH out of fixenv itself, which still judges the target by it.
 FIXENV = (str(PYTHON), "-I", "-m", "fixenv")
 
@@ -33,7 +34,6 @@ def fail(message: str) -> NoReturn:
 def prepare(*extras: str) -> None:
     """Make sure that .tools/ holds this checkout, with these extras."""
     _require_supported()
-    import fcntl
 
     # The checkout's path counts because the install is editable.
     stamp = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
@@ -41,7 +41,10 @@ def prepare(*extras: str) -> None:
         return
     try:
         with open(__file__, "rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)
             if not _is_current(stamp, extras):
                 _install(stamp, extras)
     except OSError as error:
@@ -53,6 +56,10 @@ def prepare(*extras: str) -> None:
 def become(*command: str) -> NoReturn:
     """Replace this process, so that the folder, terminal, signals and exit code carry over."""
     sys.stdout.flush()
+    if sys.platform == "win32":
+        # There, exec would return to the shell at once. Ctrl-C is for the child to deal with.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        sys.exit(subprocess.call(command))
     os.execv(command[0], command)
 
 
@@ -63,8 +70,6 @@ def _require_supported() -> None:
             f"fixenv needs Python 3.10 or newer, and this is {version}.\n"
             "  Start this script with a newer one. The environment to repair may be 3.7 or newer."
         )
-    if os.name != "posix":
-        fail("fixenv does not support this operating system yet.")
 
 
 def _stamp_files(extras: "tuple[str, ...]") -> "list[Path]":

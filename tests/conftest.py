@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +8,15 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support import families  # noqa: E402
 from tests.support.lab import Lab  # noqa: E402
+
+# The other tests compile ELF files, and have glibc's loader judge them.
+_ELSEWHERE = {
+    "win32": ("windows", "catalog", "support", "test_docs.py"),
+    "darwin": ("macos", "catalog", "support", "test_docs.py"),
+}
+if sys.platform in _ELSEWHERE:
+    _names = (path.name for path in Path(__file__).parent.iterdir())
+    collect_ignore = [name for name in _names if name not in _ELSEWHERE[sys.platform]]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,9 +1,11 @@
-"""Readable C++ names, from the C++ runtime's own demangler."""
+"""Readable C++ names, from the C++ runtime's own demangler where there is one."""
 
 import ctypes
 import functools
 import re
 from collections.abc import Callable
+
+from fixenv.binaries.msvc_names import undecorate
 
 _LONGEST = 1024
 _STRING = re.compile(r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>")
@@ -11,10 +13,23 @@ _STRING = re.compile(r"basic_string<char, std::char_traits<char>, std::allocator
 
 def demangle(symbol: str) -> str:
     """The source-level name of a symbol, or the symbol itself if it has none."""
-    demangler = _demangler()
-    if not symbol.startswith("_Z") or len(symbol) > _LONGEST or demangler is None:
+    if symbol.startswith("?"):
+        return undecorate(symbol)
+    if not symbol.startswith("_Z") or len(symbol) > _LONGEST:
         return symbol
+    if (demangler := _demangler()) is None:
+        return _nested_name(symbol) or symbol
     return _STRING.sub("string", demangler(symbol.encode(errors="replace"))) or symbol
+
+
+def _nested_name(symbol: str) -> str:
+    """The plain case, such as c10::init, without the arguments."""
+    parts, rest = [], re.sub(r"^_ZNK?", "", symbol)
+    while length := re.match(r"\d{1,3}", rest):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(parts) if rest.startswith("E") else ""
 
 
 @functools.cache

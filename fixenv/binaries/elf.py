@@ -1,7 +1,6 @@
 """Reads what the dynamic loader reads of an ELF file.
 
-Symbols are looked up through the file's own hash table, so no export list is ever built. The file
-is read, never mapped: a mapped file that was cut short kills its reader with SIGBUS.
+Symbols are looked up through the file's own hash table, so no export list is ever built.
 """
 
 import contextlib
@@ -14,6 +13,7 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from fixenv.binaries.formats import BinaryError, format_of
+from fixenv.binaries.reading import Reader, read_once, size_of
 
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
@@ -26,7 +26,6 @@ _VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _HIDDEN = 0x8000
 _FIRST_NAMED_VERSION = 2
 _MOST_VERSION_ENTRIES = 20_000
-_CHUNK = 1 << 20
 
 _MACHINES = {3: "x86", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86-64", 183: "aarch64"}
 
@@ -56,21 +55,8 @@ class _Segment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Reader:
-    file: BinaryIO
-    size: int
-    order: str
+class _Reader(Reader):
     segments: tuple[_Segment, ...] = ()
-
-    def read(self, offset: int, length: int) -> bytes:
-        if length < 0 or offset + length > self.size:
-            raise BinaryError("it is cut short")
-        self.file.seek(offset)
-        return self.file.read(length)
-
-    def unpack(self, layout: str, offset: int) -> tuple[int, ...]:
-        layout = self.order + layout
-        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def offset_of(self, address: int) -> int:
         for segment in self.segments:
@@ -92,7 +78,7 @@ class ElfFile:
         self.path = path
         with open(path, "rb") as file:
             self.architecture = _read_architecture(file)
-            reader = _Reader(file, os.fstat(file.fileno()).st_size, self.architecture.byte_order)
+            reader = _Reader(file, size_of(file), self.architecture.byte_order)
             self._segments = _read_segments(reader, self.architecture.is_64_bit)
             reader = _Reader(file, reader.size, reader.order, self._segments)
             entries = _read_dynamic(reader, self.architecture.is_64_bit)
@@ -143,22 +129,18 @@ class ElfFile:
 
     def strings_among(self, wanted: tuple[bytes, ...]) -> set[bytes]:
         """Which of `wanted` its constant data holds."""
-        found: set[bytes] = set()
         with contextlib.suppress(OSError, BinaryError), open(self.path, "rb") as file:
-            reader = _Reader(file, os.fstat(file.fileno()).st_size, self.architecture.byte_order)
-            start, size = _constant_data(reader, self.architecture.is_64_bit)
-            overlap = max(map(len, wanted))
-            for offset in range(start, start + size, _CHUNK):
-                window = reader.read(offset, min(_CHUNK + overlap, start + size - offset))
-                found.update(text for text in wanted if text in window)
-        return found
+            reader = _Reader(file, size_of(file), self.architecture.byte_order)
+            return reader.strings_among(
+                wanted, *_constant_data(reader, self.architecture.is_64_bit)
+            )
+        return set()
 
     @cached_property
     def _symbols(self) -> "_Symbols":
         # A file with unreadable tables offers and needs nothing. A probe shows what really happens.
         with contextlib.suppress(OSError, BinaryError, KeyError), open(self.path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            reader = _Reader(file, size, self.architecture.byte_order, self._segments)
+            reader = _Reader(file, size_of(file), self.architecture.byte_order, self._segments)
             return _read_symbols(reader, self._tags, self.architecture)
         return _Symbols(self.architecture, b"", b"", b"", None)
 
@@ -166,12 +148,7 @@ class ElfFile:
         return self._text(reader, self._tags[tag]) if tag in self._tags else None
 
     def _text(self, reader: _Reader, index: int) -> str:
-        start = reader.offset_of(self._tags.get(_DT_STRTAB, -1)) + index
-        for length in (256, 1 << 16):
-            text, end, _ = reader.read(start, min(length, reader.size - start)).partition(b"\0")
-            if end:
-                return os.fsdecode(text)
-        raise BinaryError("its tables are corrupt")
+        return os.fsdecode(reader.text(reader.offset_of(self._tags.get(_DT_STRTAB, -1)) + index))
 
     def _read_defined_versions(self, reader: _Reader) -> Iterator[tuple[int, str]]:
         if _DT_VERDEF not in self._tags:
@@ -249,18 +226,7 @@ class _Symbols:
         return self.strings[start : max(start, self.strings.find(b"\0", start))]
 
 
-def read_elf(path: str) -> ElfFile:
-    """Read a file, or raise BinaryError. Unchanged files are read only once."""
-    try:
-        status = os.stat(path)
-        return _read_once(path, (status.st_ino, status.st_size, status.st_mtime_ns))
-    except OSError as error:
-        raise BinaryError(f"it cannot be read ({error.strerror})") from error
-
-
-@functools.cache
-def _read_once(path: str, _identity: tuple[int, int, int]) -> ElfFile:
-    return ElfFile(path)
+read_elf = read_once(ElfFile)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What the readers of all binary formats share."""
+"""Tells the binary formats apart."""
 
 _MAGIC = {
     b"\x7fELF": "Linux",

@@ -42,6 +42,9 @@ class GlibcLoader:
         text = variables.get("LD_LIBRARY_PATH", "").replace(";", ":")
         return self.expand(text, self.program)
 
+    def system_folders(self) -> tuple[str, ...]:
+        return ()
+
     def is_for_this_platform(self, path: str) -> bool:
         return ".so" in os.path.basename(path)
 
@@ -76,6 +79,9 @@ class GlibcLoader:
     def strings_among(self, path: str, wanted: tuple[bytes, ...]) -> set[bytes]:
         file = self._read_or_none(path)
         return file.strings_among(wanted) if file else set()
+
+    def toolset_of(self, path: str) -> None:
+        return None
 
     def open(self, path: str) -> Library:
         """Read a library that this interpreter could use, or raise BinaryError."""

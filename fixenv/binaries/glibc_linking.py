@@ -45,11 +45,19 @@ class GlibcProcess:
     """The global scope, in which every symbol is looked up."""
 
     def load(
-        self, path: str, *, shared: bool = False, neighbours: Neighbours | None = None
+        self,
+        path: str,
+        *,
+        shared: bool = False,
+        neighbours: Neighbours | None = None,
+        tries_path: bool = False,
     ) -> tuple["GlibcProcess", Load]:
         linker = Linker(self, neighbours)
         linker.require(self.loader.files.canonical(path), None)
         return linker.finish(shared=shared)
+
+    def with_folders(self, folders: Sequence[str]) -> "GlibcProcess":
+        return self
 
     def has_loaded(self, path: str) -> bool:
         return path in self.linked
@@ -149,12 +157,7 @@ class Linker:
             try:
                 return self._loader.open(path)
             except BinaryError as error:
-                problem = replace(
-                    absent,
-                    kind="foreign" if error.is_foreign else "corrupt",
-                    library=path,
-                    detail=str(error),
-                )
+                problem = absent.unusable(path, str(error), is_foreign=error.is_foreign)
                 # A search goes on past a file for another processor, and stops at any other.
                 if not (is_search and error.is_foreign):
                     return problem

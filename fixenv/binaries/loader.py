@@ -19,9 +19,20 @@ class Process(Protocol):
     """The libraries of one imagined process. Loading gives a new process and changes nothing."""
 
     def load(
-        self, path: str, *, shared: bool = False, neighbours: Neighbours | None = None
+        self,
+        path: str,
+        *,
+        shared: bool = False,
+        neighbours: Neighbours | None = None,
+        tries_path: bool = False,
     ) -> tuple["Process", Load]:
-        """Load a file as Python would. With `shared`, later loads see its symbols."""
+        """Load a file as Python would.
+
+        With `shared`, later loads see its symbols. With `tries_path`, Windows searches PATH too.
+        """
+
+    def with_folders(self, folders: Sequence[str]) -> "Process":
+        """After os.add_dll_directory, which only Windows has."""
 
     def has_loaded(self, path: str) -> bool: ...
 
@@ -37,6 +48,9 @@ class Loader(Protocol):
 
     def folders_named_by(self, variables: Mapping[str, str]) -> tuple[str, ...]:
         """The library folders that these variables add."""
+
+    def system_folders(self) -> tuple[str, ...]:
+        """The system's folders that a library may be preloaded from, in place of a nearer copy."""
 
     def is_for_this_platform(self, path: str) -> bool:
         """Whether a file's name is that of a library on this operating system."""
@@ -61,3 +75,6 @@ class Loader(Protocol):
 
     def strings_among(self, path: str, wanted: tuple[bytes, ...]) -> set[bytes]:
         """Which of `wanted` a file's constant data holds."""
+
+    def toolset_of(self, path: str) -> tuple[int, int] | None:
+        """The version of Visual C++ that built a file, whose runtime must be no older."""

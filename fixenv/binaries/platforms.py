@@ -3,15 +3,18 @@
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.glibc import GlibcLoader
 from fixenv.binaries.loader import Loader
+from fixenv.binaries.windows import WindowsLoader
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files
 from fixenv.model.interpreter import Interpreter
 
 
 def loader_for(interpreter: Interpreter, files: Files) -> Loader:
+    if interpreter.is_windows:
+        return WindowsLoader(interpreter, files)
     if interpreter.markers["sys_platform"] != "linux":
         system = interpreter.markers["platform_system"]
-        raise FixenvError(f"this version of fixenv reads Linux environments, not {system} ones")
+        raise FixenvError(f"fixenv does not read {system} environments")
     try:
         return GlibcLoader(interpreter.executable, files)
     except BinaryError as error:

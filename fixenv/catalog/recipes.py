@@ -10,6 +10,7 @@ Name = Annotated[str, "name"]
 Pattern = Annotated[str, "pattern"]
 Requirement = Annotated[str, "requirement"]
 Code = Annotated[str, "code"]
+Variable = Annotated[str, "variable"]
 Template = Annotated[str, "template"]
 
 
@@ -24,6 +25,8 @@ class Package:
     source: str = ""
     conda: tuple[str, ...] = ()
     checks_cuda: bool = False
+    dll_folders: tuple[str, ...] = ()
+    loads_dlls: tuple[str, ...] = ()
     pairs: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -55,7 +58,26 @@ class Library:
     cuda: int = 0
     is_driver: bool = False
     is_cuda_runtime: bool = False
+    is_compiler_runtime: bool = False
+    is_unobtainable: bool = False
+    part_of: str = ""
     advice: str = ""
+
+
+@dataclass(frozen=True)
+class Pin:
+    packages: tuple[Requirement, ...]
+    wants: tuple[Requirement, ...]
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    name: str
+    roots: tuple[str, ...]
+    script: str
+    variables: tuple[Variable, ...]
+    skips: tuple[str, ...] = ()
+    wheels: tuple[Name, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,6 +131,8 @@ class Catalog:
     anchor: tuple[Anchor, ...] = ()
     source: tuple[Source, ...] = ()
     library: tuple[Library, ...] = ()
+    pin: tuple[Pin, ...] = ()
+    toolkit: tuple[Toolkit, ...] = ()
     search: tuple[Search, ...] = ()
     twins: tuple[Twins, ...] = ()
     conflict: tuple[Conflict, ...] = ()

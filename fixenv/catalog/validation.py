@@ -66,6 +66,11 @@ def _checked(text: str, check: Callable[[str], object], where: str) -> str:
     return text
 
 
+def _check_variable(name: str) -> None:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("it is not the name of a variable")
+
+
 def _check_name(name: str) -> None:
     if canonicalize_name(name, validate=True) != name:
         raise ValueError(f"write it as {canonicalize_name(name)!r}")
@@ -73,6 +78,7 @@ def _check_name(name: str) -> None:
 
 _CHECKS: dict[str, Callable[[str], object]] = {
     "name": _check_name,
+    "variable": _check_variable,
     "pattern": re.compile,
     "requirement": Requirement,
     "code": lambda code: compile(code, "<job>", "exec"),

@@ -7,29 +7,49 @@ import os
 import sys
 
 
+def identify_system() -> "tuple[str, str, str, str]":
+    """The platform module would say the same, but may take seconds over it on Windows."""
+    if sys.platform == "win32":
+        windows = sys.getwindowsversion()
+        machine = os.environ.get("PROCESSOR_ARCHITEW6432") or os.environ.get(
+            "PROCESSOR_ARCHITECTURE", ""
+        )
+        return "Windows", str(windows.major), "{}.{}.{}".format(*windows), machine
+    else:  # noqa: RET505
+        system = os.uname()
+        return system.sysname, system.release, system.version, system.machine
+
+
+def identify_libc() -> str:
+    try:
+        return str(vars(os)["confstr"]("CS_GNU_LIBC_VERSION") or "")
+    except (KeyError, ValueError, OSError):
+        return ""
+
+
 def describe() -> "dict[str, object]":
     here, stdlib = os.path.dirname(os.path.abspath(__file__)), os.path.dirname(os.__file__)
     search_path = [entry for entry in sys.path if entry != here]
     # Nothing on PYTHONPATH may stand in for the standard library below.
     sys.path[:] = [stdlib, *(entry for entry in search_path if entry.startswith(stdlib))]
+    sys.path.append(os.path.join(sys.base_prefix, "DLLs"))
     import importlib.machinery
     import site
     import sysconfig
 
-    system = os.uname()
+    system, release, build, machine = identify_system()
     version = "{}.{}.{}".format(*sys.version_info)
-    try:
-        libc = os.confstr("CS_GNU_LIBC_VERSION") or ""
-    except (ValueError, OSError):
-        libc = ""
+    is_free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
+    usual_flags = "t" if is_free_threaded else "m" if version.startswith("3.7.") else ""
     return {
         "executable": sys.executable,
         "prefix": sys.prefix,
         "base_prefix": getattr(sys, "real_prefix", sys.base_prefix),
         "version": tuple(sys.version_info[:3]),
-        "abiflags": sys.abiflags,
+        "abiflags": getattr(sys, "abiflags", usual_flags),
         "is_64_bit": sys.maxsize > 2**32,
-        "libc": libc,
+        "libc": identify_libc(),
+        "platform": sysconfig.get_platform(),
         "extension_suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "sys_path": search_path,
         "paths": sysconfig.get_paths(),
@@ -38,11 +58,11 @@ def describe() -> "dict[str, object]":
             "implementation_name": sys.implementation.name,
             "implementation_version": version,
             "os_name": os.name,
-            "platform_machine": system.machine,
+            "platform_machine": machine,
             "platform_python_implementation": "CPython",
-            "platform_release": system.release,
-            "platform_system": system.sysname,
-            "platform_version": system.version,
+            "platform_release": release,
+            "platform_system": system,
+            "platform_version": build,
             "python_full_version": version,
             "python_version": version.rpartition(".")[0],
             "sys_platform": sys.platform,

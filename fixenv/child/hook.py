@@ -21,20 +21,35 @@ class FixenvPreloader:
             for preload in PRELOADS:
                 if name in preload["modules"]:
                     for library in preload["libraries"]:
-                        load(library, os.RTLD_GLOBAL if preload["shared"] else os.RTLD_LOCAL)
+                        load(library, bool(preload["shared"]))
 
     def invalidate_caches(self) -> None:
         pass
 
 
-def load(library: str, mode: int) -> None:
+def load(library: str, is_shared: bool) -> None:
     try:
         import _ctypes
 
-        _ctypes.dlopen(os.path.join(os.path.dirname(os.path.realpath(__file__)), library), mode)
+        path = os.path.join(os.path.dirname(os.path.realpath(__file__)), library)
+        if sys.platform == "win32":
+            path = os.path.normpath(path)
+            add_folder(os.path.dirname(path))
+            # The flags ask for the file's own folder and the added ones. Python 3.7 ignores them.
+            _ctypes.LoadLibrary(path, 0x1100)
+        else:
+            _ctypes.dlopen(path, os.RTLD_GLOBAL if is_shared else os.RTLD_LOCAL)
     except Exception:
         # The import goes ahead, and fails with the loader's own message if it must.
         return
+
+
+def add_folder(folder: str) -> None:
+    # PATH serves Python 3.7, and the plugins that a runtime loads by name.
+    entries = os.environ.get("PATH", "").split(";")
+    if folder not in entries:
+        os.environ["PATH"] = ";".join([*filter(None, entries), folder])
+    getattr(os, "add_dll_directory", str)(folder)
 
 
 sys.meta_path.insert(0, FixenvPreloader())

@@ -19,7 +19,7 @@ import time
 import traceback
 from typing import Any, Callable
 
-EVENTS = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+EVENTS = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND | vars(os).get("O_BINARY", 0))
 PID = os.getpid()
 
 
@@ -28,13 +28,76 @@ def record(*event: object) -> None:
         os.write(EVENTS, (ascii(event) + "\n").encode())
 
 
+if sys.platform == "win32":
+    import ctypes
+    from ctypes import wintypes
+
+    KERNEL: Any = ctypes.WinDLL("kernel32", use_last_error=True)
+    LOAD_LIBRARY = KERNEL.LoadLibraryExW
+
+    def prepare() -> None:
+        # No dialog box may wait for a click.
+        KERNEL.SetErrorMode(0x8003)
+        find_function = ctypes.CDLL.__getitem__
+
+        def find_and_watch(library: Any, name: Any) -> Any:
+            function = find_function(library, name)
+            if name in ("LoadLibraryExW", "LoadLibraryW"):
+                function.errcheck = record_result
+            return function
+
+        # torch calls Windows itself to load its DLLs.
+        ctypes.CDLL.__getitem__ = find_and_watch  # type: ignore[method-assign]
+
+    def record_result(handle: Any, _function: object, arguments: Any) -> Any:
+        path, number = str(getattr(arguments[0], "value", arguments[0])), ctypes.get_last_error()
+        if handle:
+            record("accepted", path)
+        else:
+            record("refused", path, f"[WinError {number}] {ctypes.FormatError(number)}")
+        return handle
+
+    def reason(error: Exception, path: str) -> str:
+        """Python drops the error's number, and Windows translates its words."""
+        number = getattr(error, "winerror", None) or 126 * isinstance(error, FileNotFoundError)
+        flags = 0x1100 if hasattr(os, "add_dll_directory") else 0x8
+        if isinstance(error, ImportError) and not LOAD_LIBRARY(path, None, flags):
+            number = ctypes.get_last_error()
+        is_numbered = not number or str(error).startswith("[WinError")
+        return str(error) if is_numbered else f"[WinError {number}] {error}"
+
+    def loaded_files() -> set[str]:
+        modules, size = (wintypes.HMODULE * 4096)(), wintypes.DWORD()
+        process, name = wintypes.HANDLE(-1), ctypes.create_unicode_buffer(1 << 15)
+        KERNEL.K32EnumProcessModules(process, modules, ctypes.sizeof(modules), ctypes.byref(size))
+        return {
+            name.value
+            for module in modules[: size.value // ctypes.sizeof(wintypes.HMODULE)]
+            if KERNEL.GetModuleFileNameW(wintypes.HMODULE(module), name, len(name))
+        }
+
+else:
+
+    def prepare() -> None:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    def reason(error: Exception, path: str) -> str:
+        return str(error)
+
+    def loaded_files() -> set[str]:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            return {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
+
+
 def watched(load: Callable[..., Any], path_of: Callable[..., object]) -> Callable[..., Any]:
     def load_and_record(*arguments: Any, **options: Any) -> Any:
         record("loading", str(path_of(*arguments)))
         try:
             result = load(*arguments, **options)
         except (ImportError, OSError) as error:
-            record("refused", str(path_of(*arguments)), str(error))
+            record("refused", str(path_of(*arguments)), reason(error, str(path_of(*arguments))))
             raise
         record("loading", "")
         return result
@@ -78,28 +141,22 @@ def touch_lazy_names(module: str) -> None:
                 record_failure("lazy", error)
 
 
-def record_loaded() -> None:
-    with contextlib.suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
-        record("loaded", sorted(paths))
-
-
 def try_files(paths: list[str]) -> None:
-    import ctypes
-
     for path in paths:
         with contextlib.suppress(OSError):
+            import ctypes
+
             ctypes.CDLL(path)
 
 
 def main() -> None:
     import ast
-    import resource
 
-    modules, job, files, lazy = ast.literal_eval(sys.argv[2])
+    preloads, modules, job, files, lazy = ast.literal_eval(sys.argv[2])
     del sys.argv[1:]
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    prepare()
     faulthandler.enable()
+    try_files(preloads)
     watch_loads()
     try:
         for module in modules:
@@ -114,7 +171,8 @@ def main() -> None:
             record("exploring")
             for module in modules if lazy else ():
                 touch_lazy_names(module)
-    record_loaded()
+    with contextlib.suppress(Exception):
+        record("loaded", sorted(loaded_files()))
     with contextlib.suppress(Exception):
         sys.stdout.flush()
         sys.stderr.flush()

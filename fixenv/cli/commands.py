@@ -1,7 +1,6 @@
 """What each command does. Each fills in the JSON document and returns the outcome."""
 
 import os
-import shlex
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -17,8 +16,9 @@ from fixenv.environment.survey import Survey
 from fixenv.environment.target import Target, find_target
 from fixenv.execution.journal import read_journals
 from fixenv.execution.undo import OVERWRITTEN, backup_size, last_undoable
+from fixenv.host.paths import command_line, ordinary
 from fixenv.model.errors import FixenvError
-from fixenv.model.text import byte_size, count
+from fixenv.model.text import byte_size, count, listing
 from fixenv.rules.judging import Diagnosis
 from fixenv.workflow import history as past
 from fixenv.workflow.diagnose import Examiner
@@ -31,12 +31,18 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
     diagnosis = _diagnosis(examiner, survey, console, document, with_advice=True)
     verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "") + "."
     can_help = [finding.severity for finding in diagnosis.findings if finding.remedies]
+    if not survey.environment.interpreter.is_runnable:
+        verdict += " `fixenv repair` on that machine looks for a repair." if can_help else ""
+        can_help = []
     if "error" in can_help:
         verdict += f" `{_again(arguments, 'repair')}` looks for a repair, and asks first."
     elif "warning" in can_help:
         verdict += f" `{_again(arguments, 'repair --all')}` repairs warnings too."
     console.say()
     console.say(verdict)
+    if assumed := survey.assumed_libraries:
+        names = listing(assumed, len(assumed) if console.is_verbose else 6)
+        console.say(f"That machine's own libraries are out of sight. Assumed to be there: {names}.")
     if not (diagnosis.errors or arguments.static or arguments.imports):
         console.say(text.coverage(diagnosis))
     return "broken" if diagnosis.errors else "healthy"
@@ -97,7 +103,7 @@ def undo(arguments: Namespace, console: Console, document: Document) -> str:
     document.update(changed=True, repairs=[documents.journal_document(one, 0) for one in undone])
     console.say("Undone. Every file that the repair changed is as it was.", style="good")
     if (kept := journal.folder / OVERWRITTEN).is_dir():
-        console.say(f"The later changes are kept in {text.homely(str(kept))}")
+        console.say(f"The later changes are kept in {text.homely(ordinary(kept))}")
     return "undone"
 
 
@@ -215,5 +221,5 @@ def _again(arguments: Namespace, command: str) -> str:
         ("--prefix", arguments.prefix),
         ("--name", arguments.name),
     )
-    target = [word for flag, value in flags if value for word in (flag, shlex.quote(value))]
-    return " ".join(("fixenv", command, *target))
+    target = [word for flag, value in flags if value for word in (flag, value)]
+    return command_line(["fixenv", *command.split(), *target])

@@ -10,6 +10,7 @@ import textwrap
 import threading
 from typing import Literal, TextIO
 
+from fixenv.host.terminal import is_terminal
 from fixenv.model.text import byte_size
 
 Style = Literal["", "error", "warning", "note", "good", "strong", "faint"]
@@ -41,14 +42,14 @@ class Console:
     def __init__(self, *, is_json: bool, is_verbose: bool) -> None:
         self.is_verbose = is_verbose
         self.reports = sys.stderr if is_json else sys.stdout
-        self._is_live = _is_terminal(sys.stderr)
+        self._is_live = is_terminal(sys.stderr, with_escapes=True)
         self._status = ""
         self._download = ""
         self._lock = threading.Lock()
 
     @property
     def can_ask(self) -> bool:
-        return sys.stdin is not None and sys.stdin.isatty() and self.reports.isatty()
+        return sys.stdin is not None and is_terminal(sys.stdin) and is_terminal(self.reports)
 
     def say(
         self,
@@ -63,7 +64,7 @@ class Console:
         stream = to or self.reports
         lead, text = harmless(lead), harmless(text)
         lines = [" " * indent + lead + text]
-        if stream.isatty() and not text.startswith("| "):
+        if is_terminal(stream) and not text.startswith("| "):
             hang = len(lead) if indent and lead else 2 * bool(indent or lead)
             lines = textwrap.wrap(
                 lines[0],
@@ -73,7 +74,7 @@ class Console:
                 break_on_hyphens=False,
             )
         whole = "\n".join(lines)
-        if style and _is_terminal(stream) and not os.environ.get("NO_COLOR"):
+        if style and is_terminal(stream, with_escapes=True) and not os.environ.get("NO_COLOR"):
             end = indent + len(lead) if lead else len(whole)
             whole = f"\x1b[{_CODES[style]}m{whole[:end]}\x1b[0m{whole[end:]}"
         self.clear()
@@ -114,17 +115,13 @@ def write(stream: TextIO, text: str) -> None:
     """Write what the stream can encode. A reader that has gone away must not stop a repair."""
     encoding = stream.encoding or "utf-8"
     if "utf" not in encoding.lower():
-        text = text.replace("\u00b7", "|")
+        text = text.replace("\u00b7", "|").replace("\u2192", "->")
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except OSError:
         with contextlib.suppress(OSError), open(os.devnull, "w") as void:
             os.dup2(void.fileno(), stream.fileno())
-
-
-def _is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _columns() -> int:

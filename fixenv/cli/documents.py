@@ -18,6 +18,8 @@ def target_document(survey: Survey) -> Document:
         "python": interpreter.executable,
         "python_version": interpreter.version_text,
         "kind": interpreter.kind,
+        "platform": interpreter.platforms[0],
+        "assumed_libraries": list(survey.assumed_libraries),
         "torch": anchor and {"version": anchor.distribution.version, "backend": anchor.backend},
     }
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fixenv.cli.arguments import build_parser
+from fixenv.host.signals import STOP_SIGNALS
 from fixenv.model.errors import FixenvError, RollbackIncompleteError, SourceUnreachableError
 
 JSON_SCHEMA = 1
@@ -35,7 +36,7 @@ EXIT_CODES = {
 
 def run() -> NoReturn:
     # Being told to stop is like Ctrl-C: roll back first.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     sys.exit(main(sys.argv[1:]))

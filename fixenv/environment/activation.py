@@ -7,7 +7,7 @@ own ssh, git and vim.
 import shlex
 
 LINKS_FOLDER = "etc/conda/fixenv-libraries"
-_NOTICE = "# Written by fixenv. `fixenv undo` removes it.\n"
+NOTICE = "# Written by fixenv. `fixenv undo` removes it.\n"
 
 # _FIXENV_EMPTY remembers a variable that was set and empty, which differs from one that was unset.
 _ACTIVATE = {
@@ -86,17 +86,20 @@ def activation_files(prefix: str) -> dict[str, str]:
     quoted = {
         "sh": shlex.quote(folder),
         "fish": "'" + folder.replace("\\", "\\\\").replace("'", "\\'") + "'",
-        # PowerShell ends a string at a typographic quote too.
-        "ps1": "'"
-        + "".join(one * 2 if one in "'\u2018\u2019\u201a\u201b" else one for one in folder)
-        + "'",
+        "ps1": powershell_text(folder),
     }
     return {
-        f"etc/conda/{event}.d/fixenv-libraries.{shell}": _NOTICE
+        f"etc/conda/{event}.d/fixenv-libraries.{shell}": NOTICE
         + text.replace("@FOLDER@", quoted[shell])
         for event, scripts in (("activate", _ACTIVATE), ("deactivate", _DEACTIVATE))
         for shell, text in scripts.items()
     }
+
+
+def powershell_text(text: str) -> str:
+    # PowerShell ends a string at a typographic quote too.
+    quotes = "'\u2018\u2019\u201a\u201b"
+    return "'" + "".join(one * 2 if one in quotes else one for one in text) + "'"
 
 
 def can_be_on_library_path(prefix: str) -> bool:

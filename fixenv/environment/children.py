@@ -2,17 +2,21 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import IO, TypeVar
 
+from fixenv.host.processes import Process, process_group
+
 _MOST_OUTPUT = 32 << 20
 _MOST_AT_ONCE = 4
-_running: set["subprocess.Popen[bytes]"] = set()
+# On Windows, Ctrl-C is noticed only between waits.
+_LONGEST_WAIT = 0.2
+_running: set[Callable[[], None]] = set()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,10 +38,10 @@ def run_child(command: Sequence[str], variables: Mapping[str, str], time_limit: 
     # Files, not pipes: a daemon that the child leaves behind would hold a pipe open for ever.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         with started(command, variables, output, errors) as process:
-            try:
-                status = process.wait(time_limit)
-            except subprocess.TimeoutExpired:
-                status = None
+            status, deadline = None, time.monotonic() + time_limit
+            while status is None and (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = process.wait(min(left, _LONGEST_WAIT))
         return Finished(status, _tail(output), _tail(errors))
 
 
@@ -47,46 +51,46 @@ def started(
     variables: Mapping[str, str],
     output: IO[bytes] | int,
     errors: IO[bytes] | int,
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator[Process]:
     """Start a child, and end it and all that it started on the way out."""
     # The user's working folder may hold a pip.py or a torch.py, which must not run.
     with (
-        tempfile.TemporaryDirectory(prefix="fixenv-") as folder,
-        subprocess.Popen(
+        tempfile.TemporaryDirectory(prefix="fixenv-", ignore_cleanup_errors=True) as folder,
+        process_group(
             command,
             cwd=folder,
             env={**variables, "PYTHONDONTWRITEBYTECODE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=errors,
-            start_new_session=True,
-        ) as process,
+        ) as (process, end),
     ):
-        _running.add(process)
+        _running.add(end)
         try:
             yield process
         finally:
-            _running.discard(process)
-            _end(process)
+            _running.discard(end)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map `work`, which runs children, over `items`. An interruption ends all the children."""
     pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1))
     try:
-        return list(pool.map(work, items))
+        futures = [pool.submit(work, item) for item in items]
+        return [_awaited(future) for future in futures]
     except BaseException:
         pool.shutdown(wait=False, cancel_futures=True)
-        for process in list(_running):
-            _end(process)
+        for end in list(_running):
+            end()
         raise
     finally:
         pool.shutdown()
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
+def _awaited(future: Future[Result]) -> Result:
+    while not future.done():
+        wait([future], _LONGEST_WAIT)
+    return future.result()
 
 
 def _tail(file: IO[bytes]) -> str:

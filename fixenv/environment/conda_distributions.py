@@ -15,7 +15,7 @@ from fixenv.model.conda import CondaFile, CondaRecord, CondaState
 from fixenv.model.distribution import LINK, Distribution, RecordedFile, is_code, module_name
 from fixenv.model.files import Files
 
-_SITE = re.compile(r"lib/python[\d.]+t?/site-packages/")
+_SITE = re.compile(r"(lib/python[\d.]+t?|[Ll]ib)/site-packages/")
 _METADATA = re.compile(r"[^/]+\.(dist|egg)-info(?=/|$)")
 
 
@@ -74,7 +74,7 @@ def describe(record: CondaRecord, prefix: str, files: Files) -> Iterator[Distrib
 
 
 def _is_module(name: str) -> bool:
-    return (name.endswith(".py") or ".cpython-" in name) and module_name(name) is not None
+    return (name.endswith((".py", ".pyd")) or ".cpython-" in name) and module_name(name) is not None
 
 
 def _recorded(files: Iterable[CondaFile], inside: str) -> tuple[RecordedFile, ...]:

@@ -81,9 +81,11 @@ def _installed_record(entry: Mapping[str, Any]) -> CondaRecord:
 
 
 def _files(entry: Mapping[str, Any]) -> Iterator[CondaFile]:
-    known = {one["_path"]: one for one in (entry.get("paths_data") or {}).get("paths") or ()}
+    paths = (entry.get("paths_data") or {}).get("paths") or ()
+    known = {one["_path"].replace("\\", "/"): one for one in paths}
     for name in entry.get("files") or ():
         # For a noarch package, conda lists the details under the path inside the archive.
+        name = name.replace("\\", "/")
         inner = "site-packages/" + name.partition("/site-packages/")[2]
         yield describe_file(name, known.get(name) or known.get(inner) or {})
 
@@ -91,7 +93,7 @@ def _files(entry: Mapping[str, Any]) -> Iterator[CondaFile]:
 def _maker(history: bytes) -> str:
     command = _FIRST_COMMAND.search(history)
     program = (
-        re.search(rb"(micromamba|mamba|conda)[^/]*(/__main__\.py)?$", command[1])
+        re.search(rb"(micromamba|mamba|conda)[^/\\]*([/\\]__main__\.py)?$", command[1])
         if command
         else None
     )

@@ -44,17 +44,20 @@ def active_roots(variables: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(filter(None, roots)))
 
 
+def usual_roots(variables: Mapping[str, str]) -> list[str]:
+    """Where conda's installers put it."""
+    parents = (_home(variables), *map(variables.get, ("LOCALAPPDATA", "PROGRAMDATA")))
+    roots = (os.path.join(parent, name) for parent in parents if parent for name in _USUAL_ROOTS)
+    return [*roots, "/opt/conda"]
+
+
 def find_named(name: str, variables: Mapping[str, str]) -> str:
-    if not name or os.sep in name:
+    if not name or os.path.dirname(name):
         raise FixenvError(
             f"{name!r} is not the name of a conda environment", "For a path, use --prefix."
         )
-    home = variables.get("HOME") or os.path.expanduser("~")
-    roots = [
-        *active_roots(variables),
-        *(os.path.join(home, one) for one in _USUAL_ROOTS),
-        "/opt/conda",
-    ]
+    home = _home(variables)
+    roots = [*active_roots(variables), *usual_roots(variables)]
     folders = [
         *_configured_folders(variables, home, roots),
         *(os.path.join(one, "envs") for one in (*roots, os.path.join(home, ".conda"))),
@@ -70,6 +73,10 @@ def find_named(name: str, variables: Mapping[str, str]) -> str:
         return matches[0]
     problem = f"could be {' or '.join(matches)}" if matches else "was not found"
     raise FixenvError(f"the conda environment {name} {problem}", "Give its folder to --prefix.")
+
+
+def _home(variables: Mapping[str, str]) -> str:
+    return variables.get("USERPROFILE") or variables.get("HOME") or os.path.expanduser("~")
 
 
 def _is_environment(prefix: str) -> bool:

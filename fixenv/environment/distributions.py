@@ -16,6 +16,7 @@ from fixenv.environment.metadata import (
 )
 from fixenv.environment.source_trees import code_of_editable, code_of_packages
 from fixenv.environment.tags import expand_tag
+from fixenv.host.paths import with_slashes
 from fixenv.model.distribution import Distribution, RecordedFile
 from fixenv.model.environment import Leftover
 from fixenv.model.files import Files, is_inside
@@ -43,7 +44,7 @@ def find_leftovers(interpreter: Interpreter) -> tuple[Leftover, ...]:
     paths = [
         os.path.join(site, name)
         for site in interpreter.sites
-        for name in _names_in(site)
+        for name in _DISK.names_in(site)
         if name.startswith("~")
     ]
     return tuple(
@@ -67,7 +68,7 @@ def describe_dist_info(path: str, read: Callable[[str], bytes]) -> Distribution:
 
 
 def _distributions_in(folder: str) -> Iterator[Distribution]:
-    for name in _names_in(folder):
+    for name in _DISK.names_in(folder):
         path = os.path.join(folder, name)
         if name.startswith("~"):
             continue
@@ -77,13 +78,6 @@ def _distributions_in(folder: str) -> Iterator[Distribution]:
             yield _read_egg_info(path)
         elif name.endswith(".egg-link"):
             yield from _read_egg_link(path)
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
 
 
 def _read_dist_info(path: str) -> Distribution:
@@ -105,7 +99,7 @@ def _read_egg_info(path: str) -> Distribution:
     location = distribution.location
     paths = (os.path.join(path, line) for line in lines_of(read("installed-files.txt")))
     record = tuple(
-        RecordedFile(os.path.relpath(file, location), "", None)
+        RecordedFile(with_slashes(os.path.relpath(file, location)), "", None)
         for file in paths
         if not os.path.isdir(file)
     )
@@ -121,7 +115,7 @@ def _read_egg_link(path: str) -> Iterator[Distribution]:
     site = os.path.dirname(path)
     for tree in lines_of(_DISK.read(path))[:1]:
         source = os.path.realpath(os.path.join(site, tree))
-        for name in _names_in(source):
+        for name in _DISK.names_in(source):
             if name.endswith(".egg-info") and not is_inside(site, os.path.join(source, name)):
                 inner = _read_egg_info(os.path.join(source, name))
                 yield replace(

@@ -9,7 +9,7 @@ from pathlib import Path
 from fixenv.environment.children import child_program
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files, is_inside
-from fixenv.model.hooks import HOOK_FORMAT, HOOK_MODULE, HOOK_STARTER, Preload
+from fixenv.model.hooks import HOOK_FORMAT, HOOK_MODULE, HOOK_STARTER, Preload, Setup
 from fixenv.model.interpreter import Interpreter
 
 _FORMAT_LINE = re.compile(r"^FORMAT = (\d+)$", re.MULTILINE)
@@ -31,6 +31,7 @@ def hook_files(interpreter: Interpreter, preloads: Sequence[Preload]) -> dict[st
             ],
             "shared": preload.shared,
             "intruder": preload.intruder,
+            "setup": [preload.setup.script, *preload.setup.variables] if preload.setup else [],
         }
         for preload in preloads
     ]
@@ -56,8 +57,15 @@ def read_preloads(interpreter: Interpreter) -> tuple[Preload, ...]:
                 modules=tuple(entry["modules"]),
                 intruder=entry["intruder"],
                 shared=entry["shared"],
+                setup=_setup(entry["setup"]),
             )
             for entry in ast.literal_eval(table[1])
         )
     except (ValueError, SyntaxError, LookupError, TypeError):
         return ()
+
+
+def _setup(words: Sequence[str]) -> Setup | None:
+    # These names go into scripts unquoted.
+    is_sound = words[1:] and all(re.fullmatch(r"[A-Za-z_]\w*", one) for one in words[1:])
+    return Setup(words[0], tuple(words[1:])) if is_sound else None

@@ -160,4 +160,6 @@ def _spelling(name: str) -> str:
 
 
 def _is_plain_library(paths: Sequence[str]) -> bool:
-    return not any(path.endswith(".py") or ".cpython-" in path or ".abi3" in path for path in paths)
+    return not any(
+        path.endswith((".py", ".pyd")) or ".cpython-" in path or ".abi3" in path for path in paths
+    )

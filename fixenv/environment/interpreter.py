@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from fixenv.environment.children import child_program, run_child
-from fixenv.environment.conda_places import is_conda_base
+from fixenv.environment.foreign import describe_foreign
+from fixenv.environment.prefixes import kind_of, settings_of
 from fixenv.model.errors import FixenvError
-from fixenv.model.files import Files
-from fixenv.model.interpreter import Interpreter, Kind
+from fixenv.model.interpreter import Interpreter
 from fixenv.model.text import last_line
 
 _TIME_LIMIT = 60
@@ -21,13 +21,14 @@ _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 def inspect_interpreter(executable: str, variables: Mapping[str, str]) -> Interpreter:
+    if foreign := describe_foreign(executable):
+        return foreign
     facts = _ask(executable, variables)
     version = facts["version"]
     if version < _OLDEST or facts["markers"]["implementation_name"] != "cpython":
         raise FixenvError(f"{executable} is not CPython 3.7 or later, which fixenv needs")
     prefix, paths = facts["prefix"], facts["paths"]
-    kind = _kind(prefix, facts["base_prefix"])
-    configuration = Files().read(os.path.join(prefix, "pyvenv.cfg"))
+    kind = kind_of(prefix, is_virtual=prefix != facts["base_prefix"])
     return Interpreter(
         executable=facts["executable"],
         prefix=prefix,
@@ -43,7 +44,7 @@ def inspect_interpreter(executable: str, variables: Mapping[str, str]) -> Interp
         stdlib=paths["stdlib"],
         user_site=facts["user_site"] and os.path.realpath(facts["user_site"]),
         externally_managed=kind != "venv" and Path(paths["stdlib"], "EXTERNALLY-MANAGED").exists(),
-        made_by_uv=re.search(rb"(?m)^uv\s*=", configuration) is not None,
+        made_by_uv="uv" in settings_of(prefix),
     )
 
 
@@ -67,15 +68,10 @@ def _ask(executable: str, variables: Mapping[str, str]) -> dict[str, Any]:
         return facts
 
 
-def _kind(prefix: str, base_prefix: str) -> Kind:
-    if prefix != base_prefix:
-        return "venv"
-    if is_conda_base(prefix):
-        return "conda-base"
-    return "conda" if os.path.isdir(os.path.join(prefix, "conda-meta")) else "system"
-
-
 def _platforms(facts: Mapping[str, Any]) -> Iterator[str]:
+    if facts["markers"]["sys_platform"] == "win32":
+        yield facts["platform"].replace("-", "_")
+        return
     machine = facts["markers"]["platform_machine"]
     if not facts["is_64_bit"]:
         machine = {"x86_64": "i686", "aarch64": "armv7l"}.get(machine, machine)

@@ -7,17 +7,22 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 
+from fixenv.environment.prefixes import prefix_holding
 from fixenv.model.environment import Launcher
 from fixenv.model.files import Files
 from fixenv.model.interpreter import Interpreter
 
 # Installers write the second form when the path is long or has spaces.
 _SHEBANG = re.compile(r"""#!(?:/bin/sh\n'''exec' ["']?)?(/[^\n"']*?/python[\d.]*)(?=["'\s])""")
+# On Windows the line is inside the program, just before a zip archive.
+_EMBEDDED_SHEBANG = re.compile(r'#!"?([A-Za-z]:\\[^\r\n"\0]*?\.exe)"?[\r\n]+PK', re.IGNORECASE)
 
 
 def find_strange_launchers(
     interpreter: Interpreter, variables: Mapping[str, str]
 ) -> tuple[Launcher, ...]:
+    if not interpreter.is_runnable:
+        return ()
     own = os.path.realpath(interpreter.prefix)
     launchers = (*_pip_commands(interpreter, variables), *_kernels(interpreter))
     return tuple(launcher for launcher in launchers if launcher.prefix != own)
@@ -28,13 +33,16 @@ def _pip_commands(interpreter: Interpreter, variables: Mapping[str, str]) -> Ite
     active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
     python = shutil.which("python", path=variables.get("PATH"))
     is_active = bool(active and os.path.realpath(active) == own) or bool(
-        python and _prefix_of(python) == own
+        python and prefix_holding(python) == own
     )
-    inside = os.path.join(interpreter.scheme["scripts"], "pip")
+    inside = os.path.join(
+        interpreter.scheme["scripts"], "pip.exe" if interpreter.is_windows else "pip"
+    )
     for path in dict.fromkeys((inside, shutil.which("pip", path=variables.get("PATH")) or inside)):
-        if shebang := _SHEBANG.match(os.fsdecode(Files().read(path)[:4096])):
+        content = Files().read(path).decode(errors="replace")
+        if shebang := _SHEBANG.match(content) or _EMBEDDED_SHEBANG.search(content):
             in_use = is_active or path == inside
-            yield Launcher("pip", path, shebang[1], _prefix_of(shebang[1]), in_use)
+            yield Launcher("pip", path, shebang[1], prefix_holding(shebang[1]), in_use)
 
 
 def _kernels(interpreter: Interpreter) -> Iterator[Launcher]:
@@ -46,8 +54,4 @@ def _kernels(interpreter: Interpreter) -> Iterator[Launcher]:
         except (ValueError, LookupError, TypeError):
             continue
         if os.path.isabs(python):
-            yield Launcher("kernel", path, python, _prefix_of(python), is_in_use=True)
-
-
-def _prefix_of(python: str) -> str:
-    return os.path.dirname(os.path.realpath(os.path.dirname(python)))
+            yield Launcher("kernel", path, python, prefix_holding(python), is_in_use=True)

@@ -1,16 +1,16 @@
 """Looks for copies of a library in places that the loader does not search."""
 
-import glob
 import os
-import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 from fixenv.binaries.loader import Loader
 from fixenv.catalog.recipes import Catalog
 from fixenv.environment.activation import LINKS_FOLDER
-from fixenv.environment.conda_places import active_roots, base_of
-from fixenv.model.distribution import NATIVE_FILE
+from fixenv.environment.conda_places import active_roots, base_of, usual_roots
+from fixenv.environment.toolkits import InstalledToolkit, expand_folders
+from fixenv.model.distribution import NATIVE_FILE, is_code
 from fixenv.model.environment import Environment
+from fixenv.model.files import library_name
 
 # Caches and backups come and go, other environments are not ours, and stubs only satisfy linkers.
 _NEVER_SEARCHED = {".fixenv", "pkgs", "envs", "stubs", "sysroot", "include", "__pycache__"}
@@ -18,13 +18,10 @@ _NEVER_USED = {"stubs", os.path.basename(LINKS_FOLDER)}
 
 
 def index_libraries(
-    environment: Environment, catalog: Catalog, loader: Loader
+    environment: Environment, catalog: Catalog, loader: Loader, toolkits: Sequence[InstalledToolkit]
 ) -> dict[str, list[str]]:
     """Every library in the places worth searching, by file name, nearest place first."""
-    variables = environment.variables["caller"]
-    folders = [*loader.folders_named_by(variables), *_usual_folders(catalog, variables)]
-    bases = filter(None, (base_of(environment.interpreter.base_prefix), *active_roots(variables)))
-    folders += [os.path.join(base, "lib") for base in bases]
+    files = environment.files
     paths = [
         *(
             file.path
@@ -32,13 +29,18 @@ def index_libraries(
             for file in one.natives
         ),
         *_in_prefix(environment),
-        *variables.get("LD_PRELOAD", "").replace(":", " ").split(),
-        *(path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), "*"))),
+        *environment.variables["caller"].get("LD_PRELOAD", "").replace(":", " ").split(),
+        *(
+            os.path.join(folder, name)
+            for folder in _folders(environment, catalog, loader)
+            for name in files.names_in(folder)
+        ),
+        *(path for toolkit in toolkits for path in toolkit.libraries()),
     ]
     index: dict[str, list[str]] = {}
-    for path in dict.fromkeys(map(environment.files.canonical, filter(NATIVE_FILE.search, paths))):
-        if environment.files.exists(path) and _NEVER_USED.isdisjoint(path.split(os.sep)[-2:-1]):
-            index.setdefault(os.path.basename(path), []).append(path)
+    for path in dict.fromkeys(map(files.canonical, filter(NATIVE_FILE.search, paths))):
+        if files.exists(path) and _NEVER_USED.isdisjoint(path.split(os.sep)[-2:-1]):
+            index.setdefault(library_name(path), []).append(path)
     return index
 
 
@@ -49,18 +51,20 @@ def _in_prefix(environment: Environment) -> Iterator[str]:
     for root in roots:
         for folder, folders, files in os.walk(root):
             folders[:] = sorted(f for f in folders if f not in _NEVER_SEARCHED and f[0] != "~")
-            yield from (os.path.join(folder, file) for file in files if ".so" in file)
-    for prefix in (interpreter.prefix, interpreter.base_prefix):
-        if prefix != "/usr":
-            yield from glob.glob(os.path.join(glob.escape(prefix), "lib", "*"))
+            yield from (os.path.join(folder, file) for file in files if is_code(file))
 
 
-def _usual_folders(catalog: Catalog, variables: Mapping[str, str]) -> Iterator[str]:
-    values = {name: glob.escape(text) for name, text in variables.items() if text}
-    for search in catalog.search:
-        for template in search.folders:
-            try:
-                pattern = string.Template(template).substitute(values)
-            except KeyError:
-                continue
-            yield from sorted(glob.glob(pattern), reverse=True)
+def _folders(environment: Environment, catalog: Catalog, loader: Loader) -> Iterator[str]:
+    interpreter, variables = environment.interpreter, environment.variables["caller"]
+    inner = os.path.join("Library", "bin") if interpreter.is_windows else "lib"
+    prefixes = (interpreter.prefix, interpreter.base_prefix)
+    yield from (os.path.join(prefix, inner) for prefix in prefixes if prefix != "/usr")
+    if not interpreter.is_runnable:
+        return
+    yield from loader.folders_named_by(variables)
+    yield from loader.system_folders()
+    yield from expand_folders((one for s in catalog.search for one in s.folders), variables)
+    bases = [base_of(interpreter.base_prefix), *active_roots(variables)]
+    # On Windows, conda's installers keep it off PATH.
+    bases += usual_roots(variables) if interpreter.is_windows else []
+    yield from (os.path.join(base, inner) for base in bases if base)

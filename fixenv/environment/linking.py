@@ -2,18 +2,23 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fixenv.binaries.loader import Loader, Neighbours, Process
-from fixenv.catalog.recipes import matches
+from fixenv.catalog.recipes import Catalog, matches
 from fixenv.environment.anchor import AnchorBuild
 from fixenv.environment.requirements import reachable
+from fixenv.environment.toolkits import expand_folders
 from fixenv.model.distribution import CodeFile, Distribution, is_expendable
 from fixenv.model.environment import Environment, Launch
+from fixenv.model.files import library_name
 from fixenv.model.hooks import Preload
 from fixenv.model.loading import Load
+
+_FOR_ONE_PYTHON = re.compile(r"\.cpython-|\.cp\d+t?-win")
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,13 @@ class Linkage:
     def __init__(
         self,
         environment: Environment,
+        catalog: Catalog,
         loader: Loader,
         anchor: AnchorBuild | None,
         dependencies: Mapping[str, Sequence[str]],
     ) -> None:
         self._environment = environment
+        self._catalog = catalog
         self._loader = loader
         self._anchor = anchor
         self._dependencies = dependencies
@@ -60,7 +67,7 @@ class Linkage:
         start = self._start(distribution, launch, extra)
         neighbours = self._neighbours(distribution)
         for file in natives:
-            is_pulled_in = os.path.basename(file.name) in needed
+            is_pulled_in = library_name(file.name) in needed
             if is_pulled_in and not self._loader.is_extension(file.path):
                 continue
             if is_carrier and start.has_loaded(file.path):
@@ -75,7 +82,7 @@ class Linkage:
             file
             for file in distribution.natives
             if self._loader.is_for_this_platform(file.name)
-            and (".cpython-" not in file.name or file.name.endswith(suffixes[0]))
+            and (not _FOR_ONE_PYTHON.search(file.name) or file.name.endswith(suffixes[0]))
             and not is_expendable(file.name)
             and self._environment.files.exists(file.path)
         ]
@@ -112,12 +119,38 @@ class Linkage:
             process = self._loader.start(self._environment.variables[launch])
             process = apply_preloads(process, preloads)
             self._started[key] = self._import_anchor(process) if uses_anchor else process
-        return self._started[key]
+        is_anchor = anchor is not None and distribution is anchor.distribution
+        process = self._started[key]
+        return process if is_anchor else self._with_own_dlls(process, distribution)
+
+    def _with_own_dlls(self, process: Process, distribution: Distribution) -> Process:
+        """After what a package does on Windows before it imports its modules."""
+        interpreter, recipe = self._environment.interpreter, self._catalog.recipe(distribution.name)
+        if not interpreter.is_windows:
+            return process
+        natives = self.natives_of(distribution)
+        # delvewheel puts a wheel's DLLs in such a folder, and the code that adds it in __init__.
+        vendored = (os.path.dirname(one.path) for one in natives if ".libs/" in one.name)
+        places = {
+            "$PREFIX": interpreter.prefix,
+            "$BASE": interpreter.base_prefix,
+            "$SITE": distribution.location,
+        }
+        # The environment's own folders may not exist until a plan has been executed.
+        parts = (template.partition("/") for template in recipe.dll_folders)
+        own = [os.path.join(places[top], rest) for top, _, rest in parts if top in places]
+        others = expand_folders(recipe.dll_folders, self._environment.variables["caller"])
+        process = process.with_folders([*dict.fromkeys(vendored), *own, *others])
+        for file in natives:
+            if matches(file.name, recipe.loads_dlls):
+                process = process.load(file.path, tries_path=True)[0]
+        return process
 
     def _import_anchor(self, process: Process) -> Process:
         assert self._anchor is not None
         recipe, distribution = self._anchor.recipe, self._anchor.distribution
         neighbours = self._neighbours(distribution)
+        process = self._with_own_dlls(process, distribution)
         for patterns, shared in ((recipe.loads_globally, True), (recipe.loads, False)):
             for file in self.natives_of(distribution):
                 if matches(file.name, patterns):
@@ -150,13 +183,14 @@ class Linkage:
         index: dict[str, list[tuple[Distribution, str]]] = {}
         for distribution in self._environment.active.values():
             for file in self.natives_of(distribution):
-                index.setdefault(os.path.basename(file.name), []).append((distribution, file.path))
+                index.setdefault(library_name(file.name), []).append((distribution, file.path))
         return index
 
 
 def apply_preloads(process: Process, preloads: Sequence[Preload]) -> Process:
     for preload in preloads:
         for library in preload.libraries:
+            process = process.with_folders([os.path.dirname(library)])
             after, load = process.load(library, shared=preload.shared)
             # The hook gives up quietly on a library that does not load.
             process = process if load.problems else after

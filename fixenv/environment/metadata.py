@@ -28,6 +28,8 @@ def parse_record(content: bytes) -> tuple[RecordedFile, ...]:
     try:
         for row in csv.reader(io.StringIO(text, newline="")):
             name, digest, size = (*row, "", "", "")[:3]
+            # Older installers on Windows wrote its own separator.
+            name = name.replace("\\", "/")
             if name and not name.endswith("/"):
                 is_number = size.isdecimal() and len(size) < 20
                 files.append(RecordedFile(name, digest, int(size) if is_number else None))

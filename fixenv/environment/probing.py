@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fixenv.environment.children import Finished, child_program, in_parallel, run_child
+from fixenv.host.paths import IS_WINDOWS
 from fixenv.model.environment import Environment
 from fixenv.model.files import Files
 from fixenv.model.probes import Probe, ProbeResult
@@ -31,7 +32,9 @@ def run_probes(
 def _run(environment: Environment, probe: Probe, time_limit: float) -> ProbeResult:
     with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
         events = Path(folder, "events")
-        request = ascii((probe.modules, probe.job, probe.files, probe.touches_lazy_names))
+        request = ascii(
+            (probe.preloads, probe.modules, probe.job, probe.files, probe.touches_lazy_names)
+        )
         program = child_program("probe.py")
         command = [environment.interpreter.executable, "-B", program, str(events), request]
         finished = run_child(command, environment.variables[probe.launch], time_limit)
@@ -49,30 +52,32 @@ def _interpret(
     explored = events.index(("exploring",)) if "exploring" in latest else len(events)
 
     def refused(part: list[tuple[Any, ...]]) -> list[tuple[str, str]]:
-        return [(_real(event[1]), event[2]) for event in part if event[0] == "refused"]
+        # torch tries a DLL in one way, and then in another.
+        failed = (one for one in part if one[0] == "refused" and ("accepted", one[1]) not in part)
+        return [(_real(path), message) for _, path, message in failed]
 
     # The file that was loading when the process died is as good as refused.
     fatal = [_real(path) for path in latest.get("loading", ()) if path]
+    ending = _ending(finished.status, time_limit)
     result = ProbeResult(
         probe,
         "passed",
         output=printed,
         failed_loads=tuple(refused(events[:verdict])),
-        refused_files=frozenset((*(path for path, _ in refused(events[verdict:explored])), *fatal)),
-        loaded=frozenset(*latest.get("loaded", ())),
+        refused_files=(*refused(events[verdict:explored]), *((path, ending) for path in fatal)),
+        loaded=frozenset(map(_real, latest["loaded"][0] if "loaded" in latest else ())),
     )
     if "passed" in latest:
         lazy = (_raised(result, *event[1:]) for event in events if event[0] == "lazy")
         return replace(result, lazy_failures=tuple(lazy))
     if "raised" in latest:
         return _raised(result, *latest["raised"])
-    error = _ending(finished.status, time_limit)
     return replace(
         result,
         outcome="hung" if finished.status is None else "crashed",
-        error=error,
+        error=ending,
         frames=tuple(reversed(_CRASH_FRAME.findall(finished.errors))),
-        failed_loads=(*result.failed_loads, *((path, error) for path in fatal)),
+        failed_loads=(*result.failed_loads, *((path, ending) for path in fatal)),
     )
 
 
@@ -87,12 +92,15 @@ def _raised(
         error=textwrap.shorten(message, _LONGEST_ERROR, placeholder=" ..."),
         output=result.output + traceback,
         missing_module=missing or (quoted[1] if quoted else ""),
-        frames=tuple(frames),
+        frames=tuple(map(_real, frames) if IS_WINDOWS else frames),
     )
 
 
 def _real(path: str) -> str:
-    return Files().canonical(path) if os.sep in path else path
+    if not os.path.dirname(path):
+        return path
+    # Windows gives a name in whichever case it was asked for.
+    return os.path.realpath(path) if IS_WINDOWS else Files().canonical(path)
 
 
 def _ending(status: int | None, time_limit: float) -> str:
@@ -100,4 +108,6 @@ def _ending(status: int | None, time_limit: float) -> str:
         return f"it did not finish within {time_limit:g} s"
     if status < 0:
         return f"Python was killed by a signal: {signal.strsignal(-status) or -status}"
+    if status >= 0xC0000000:
+        return f"Python crashed with exception {status:#x}"
     return f"it ended the process, with status {status}"

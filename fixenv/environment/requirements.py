@@ -36,6 +36,13 @@ def satisfies(distribution: Distribution, specifier: SpecifierSet) -> bool:
     return release is None or specifier.contains(release, prereleases=True)
 
 
+def installed_match(environment: Environment, text: str) -> Distribution | None:
+    """The installed package that meets a recipe's requirement, if there is one."""
+    requirement = Requirement(text)
+    found = environment.find(requirement.name)
+    return found if found and satisfies(found, requirement.specifier) else None
+
+
 def find_needs(environment: Environment, catalog: Catalog) -> tuple[Need, ...]:
     """The requirements that apply here, including those of extras that some package asks for."""
     active, markers = environment.active, environment.interpreter.markers

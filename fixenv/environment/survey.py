@@ -1,7 +1,6 @@
 """All that can be learnt of an environment without running its packages, each part on demand."""
 
 import functools
-import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,8 +15,10 @@ from fixenv.environment.integrity import Changes, find_changes
 from fixenv.environment.libraries import index_libraries
 from fixenv.environment.linking import Linkage
 from fixenv.environment.requirements import Need, find_needs, reachable
+from fixenv.environment.toolkits import InstalledToolkit, find_toolkits
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
+from fixenv.model.files import library_family, library_name
 
 _GPU_NAME = re.compile(r"[-+](gpu|cuda|rocm)|[-+\d]cu\d\d")
 
@@ -47,7 +48,17 @@ class Survey:
 
     @cached_property
     def linkage(self) -> Linkage:
-        return Linkage(self.environment, self.loader, self.anchor, self.dependencies)
+        return Linkage(self.environment, self.catalog, self.loader, self.anchor, self.dependencies)
+
+    @cached_property
+    def assumed_libraries(self) -> tuple[str, ...]:
+        """For another system's environment, what was taken to be on its machine."""
+        loads = () if self.environment.interpreter.is_runnable else self.linkage.loads
+        names = {name for one in loads for name in one.load.trusted}
+        # What a machine may really lack comes first.
+        return tuple(
+            sorted(names, key=lambda n: (not self.catalog.libraries_named(n), "-ms-" in n, n))
+        )
 
     def unmet_below(self, name: str) -> list[Need]:
         """The unmet requirements of a distribution and of all that it requires, nearest first."""
@@ -58,12 +69,27 @@ class Survey:
     def copies_on_machine(self, soname: str) -> list[str]:
         return self._libraries.get(soname, [])
 
+    def other_versions_of(self, soname: str) -> list[str]:
+        """Such as sycl8.dll, for sycl7.dll."""
+        family, index = library_family(soname), self._libraries
+        return [index[one][0] for one in index if one != soname and library_family(one) == family]
+
+    @cached_property
+    def toolkits(self) -> tuple[InstalledToolkit, ...]:
+        return find_toolkits(self.environment, self.catalog)
+
+    @cached_property
+    def superseded_toolkits(self) -> tuple[InstalledToolkit, ...]:
+        """Those whose runtime comes from wheels here, with which their own must not be mixed."""
+        names = {*self.environment.active, *self.dependents}
+        return tuple(one for one in self.toolkits if names.intersection(one.recipe.wheels))
+
     def ships_other_version(self, user: Distribution, soname: str) -> Distribution | None:
         """A dependency that has libfoo.so.2 where `user` wants libfoo.so.1, which is nowhere."""
-        stem = soname.partition(".so")[0] + ".so."
+        family = library_family(soname)
         for other in map(self.environment.active.get, self.dependencies.get(user.name, ())):
-            names = (os.path.basename(file.name) for file in (other.natives if other else ()))
-            if other and not other.is_library_only and any(one.startswith(stem) for one in names):
+            names = (library_name(file.name) for file in (other.natives if other else ()))
+            if other and not other.is_library_only and family in map(library_family, names):
                 return None if self.copies_on_machine(soname) else other
         return None
 
@@ -109,7 +135,7 @@ class Survey:
 
     @cached_property
     def _libraries(self) -> dict[str, list[str]]:
-        return index_libraries(self.environment, self.catalog, self.loader)
+        return index_libraries(self.environment, self.catalog, self.loader, self.toolkits)
 
 
 def _edges(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fixenv.environment.conda_places import find_named, is_conda_base
+from fixenv.host.paths import IS_WINDOWS
 from fixenv.model.errors import FixenvError
 
 _PYTHONS = ("python", "python3")
@@ -39,6 +40,8 @@ def _named_python(name: str, variables: Mapping[str, str]) -> str:
         return _python_in(path)
     if found := shutil.which(path, path=variables.get("PATH")):
         return os.path.abspath(found)
+    if path.lower().endswith(".exe") and os.path.isfile(path):
+        return os.path.abspath(path)
     if os.path.islink(path) and not os.path.exists(path):
         raise _dangling(path)
     problem = "is not a program" if os.path.exists(path) else "does not exist"
@@ -47,12 +50,13 @@ def _named_python(name: str, variables: Mapping[str, str]) -> str:
 
 def _python_in(prefix: str) -> str:
     paths = [os.path.join(prefix, folder, name) for folder in ("bin", "") for name in _PYTHONS]
+    paths += [os.path.join(prefix, folder, "python.exe") for folder in ("Scripts", "")]
     for path in paths:
         if os.path.isfile(path):
             return os.path.abspath(path)
     for path in filter(os.path.islink, paths):
         raise _dangling(path)
-    problem = "has no bin/python" if os.path.isdir(prefix) else "is not a folder"
+    problem = "has no Python" if os.path.isdir(prefix) else "is not a folder"
     raise FixenvError(
         f"{prefix} {problem}", "Name an environment with --prefix, or an interpreter with --python."
     )
@@ -69,7 +73,7 @@ def _default_python(variables: Mapping[str, str]) -> str:
     folders = [f for f in variables.get("PATH", "").split(os.pathsep) if f and not _is_tool(f)]
 
     def place_on_path(prefix: str) -> int:
-        scripts = os.path.join(prefix, "bin")
+        scripts = os.path.join(prefix, "Scripts" if IS_WINDOWS else "bin")
         return folders.index(scripts) if scripts in folders else len(folders)
 
     # Where a venv and a conda environment are both active, the later activation is first on PATH.

@@ -26,7 +26,7 @@ def paths_of(state: CondaState, records: Sequence[CondaRecord]) -> list[str]:
         for record in records
         for path in (
             record_path(state.prefix, record),
-            *(os.path.join(state.prefix, file.name) for file in record.files),
+            *(state.path_of(file.name) for file in record.files),
         )
     ]
 

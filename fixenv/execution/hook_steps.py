@@ -7,6 +7,8 @@ from pathlib import Path
 from fixenv.environment.activation import LINKS_FOLDER, activation_files, can_be_on_library_path
 from fixenv.environment.children import run_child
 from fixenv.environment.hooks import hook_files
+from fixenv.environment.toolkit_activation import TOOLKIT_FILES, toolkit_files
+from fixenv.host.paths import mirrored
 from fixenv.model.environment import Environment
 from fixenv.model.files import is_inside
 from fixenv.model.hooks import HOOK_MODULE, Preload
@@ -16,45 +18,60 @@ _TIME_LIMIT = 60
 
 def hook_paths(environment: Environment) -> list[str]:
     """Every path that is fixenv's own. Users' activation scripts have other names."""
-    links = [os.path.join(environment.conda.prefix, LINKS_FOLDER)] if environment.conda else []
-    return [*_texts(environment, ()), *links]
+    state = environment.conda
+    others = [_under(state.prefix, one) for one in (LINKS_FOLDER, *TOOLKIT_FILES)] if state else []
+    return [*_contents(environment, ()), *others]
 
 
 def stage_hooks(environment: Environment, preloads: Sequence[Preload], root: Path) -> Path:
     """Write the hooks under `root`, which mirrors the file system."""
-    for path, text in _texts(environment, preloads).items() if preloads else ():
-        _staged(root, path).write_bytes(os.fsencode(text))
-    if preloads:
-        # Every start of Python imports the module, so spare each one the compiling.
-        module = _staged(root, os.path.join(environment.interpreter.sites[0], HOOK_MODULE))
-        command = [environment.interpreter.executable, "-I", "-S", "-B", "-m", "py_compile"]
-        run_child([*command, str(module)], environment.variables["caller"], _TIME_LIMIT)
-    if state := environment.conda:
-        folder = os.path.join(state.prefix, LINKS_FOLDER)
+    if not preloads:
+        return root
+    for path, content in _contents(environment, preloads).items():
+        _staged(root, path).write_bytes(content)
+    # Every start of Python imports the module, so spare each one the compiling.
+    module = _staged(root, os.path.join(environment.interpreter.sites[0], HOOK_MODULE))
+    command = [environment.interpreter.executable, "-I", "-S", "-B", "-m", "py_compile"]
+    run_child([*command, str(module)], environment.variables["caller"], _TIME_LIMIT)
+    if prefix := _prefix_with_links(environment):
+        folder = _under(prefix, LINKS_FOLDER)
         libraries = {
             os.path.basename(one): one for preload in preloads for one in preload.libraries
         }
         for name, library in libraries.items():
-            target = (
-                os.path.relpath(library, folder) if is_inside(library, state.prefix) else library
-            )
+            target = os.path.relpath(library, folder) if is_inside(library, prefix) else library
             _staged(root, os.path.join(folder, name)).symlink_to(target)
     return root
 
 
-def _texts(environment: Environment, preloads: Sequence[Preload]) -> dict[str, str]:
+def _contents(environment: Environment, preloads: Sequence[Preload]) -> dict[str, bytes]:
     site, state = environment.interpreter.sites[0], environment.conda
-    texts = {
-        os.path.join(site, name): text
+    contents = {
+        os.path.join(site, name): text.encode()
         for name, text in hook_files(environment.interpreter, preloads).items()
     }
-    if state and can_be_on_library_path(state.prefix):
-        scripts = activation_files(state.prefix)
-        texts.update((os.path.join(state.prefix, name), text) for name, text in scripts.items())
-    return texts
+    scripts: dict[str, bytes] = {}
+    if prefix := _prefix_with_links(environment):
+        scripts.update((name, os.fsencode(text)) for name, text in activation_files(prefix).items())
+    if setup := next((preload.setup for preload in preloads if preload.setup), None):
+        scripts.update(toolkit_files(setup))
+    if state:
+        contents.update((_under(state.prefix, name), one) for name, one in scripts.items())
+    return contents
+
+
+def _prefix_with_links(environment: Environment) -> str:
+    """Only glibc has a variable that is worth setting: Python on Windows ignores PATH."""
+    state, platform = environment.conda, environment.interpreter.markers["sys_platform"]
+    is_useful = state and platform == "linux" and can_be_on_library_path(state.prefix)
+    return state.prefix if state and is_useful else ""
+
+
+def _under(prefix: str, name: str) -> str:
+    return os.path.normpath(os.path.join(prefix, name))
 
 
 def _staged(root: Path, path: str) -> Path:
-    staged = root / path.lstrip(os.sep)
+    staged = mirrored(root, path)
     staged.parent.mkdir(parents=True, exist_ok=True)
     return staged

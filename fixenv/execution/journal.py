@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Literal, get_args
 
+from fixenv.host.paths import flush_folder, unlimited
 from fixenv.model.errors import FixenvError
 
 JOURNAL_FORMAT = 1
@@ -41,7 +42,12 @@ class Journal:
 
     @property
     def folder(self) -> Path:
-        return store_of(self.prefix) / "repairs" / str(self.number)
+        return store_of(self.root) / "repairs" / str(self.number)
+
+    @property
+    def root(self) -> Path:
+        """The prefix, spelled so that no path under it is too long."""
+        return unlimited(self.prefix)
 
     @property
     def is_interrupted(self) -> bool:
@@ -79,11 +85,7 @@ def save(journal: Journal) -> Journal:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(journal.folder / "journal.json")
-    folder = os.open(journal.folder, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    flush_folder(journal.folder)
     return journal
 
 
@@ -105,11 +107,7 @@ def _read(prefix: Path, folder: Path) -> Journal:
             raise FixenvError(f"a newer fixenv wrote {path}", "Upgrade fixenv.")
         moves = tuple(Move(**move) for move in content["moves"])
         for name in (name for move in moves for name in (move.path, move.slot)):
-            if (
-                not PurePath(name).parts
-                or PurePath(name).is_absolute()
-                or ".." in PurePath(name).parts
-            ):
+            if not PurePath(name).parts or PurePath(name).anchor or ".." in PurePath(name).parts:
                 raise ValueError(f"the path {name!r} leads out of the environment")
         if content["state"] not in get_args(State):
             raise ValueError("its state is unknown")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fixenv.execution.journal import Journal, Move
+from fixenv.host.paths import unlimited
 from fixenv.model.errors import StepFailedError
 from fixenv.model.files import is_inside
 from fixenv.model.interpreter import Interpreter
@@ -13,13 +14,15 @@ _BYTECODE = "__pycache__"
 
 
 def removal_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[str]) -> list[Move]:
-    doomed = {path for path in paths if os.path.lexists(path)}
+    doomed = {path for path in paths if os.path.lexists(unlimited(path))}
     # An emptied folder would import as a namespace package, so it goes too, bytecode and all.
     folders = {folder for path in paths for folder in _folders_above(path, interpreter.sites)}
     for folder in sorted(folders, key=len, reverse=True):
-        if os.path.isdir(folder) and not os.path.islink(folder):
+        if os.path.isdir(unlimited(folder)) and not os.path.islink(folder):
             entries = (
-                os.path.join(folder, name) for name in os.listdir(folder) if name != _BYTECODE
+                os.path.join(folder, name)
+                for name in os.listdir(unlimited(folder))
+                if name != _BYTECODE
             )
             if all(entry in doomed for entry in entries):
                 doomed.add(folder)
@@ -30,10 +33,10 @@ def removal_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[st
 def placing_moves(journal: Journal, interpreter: Interpreter, root: Path) -> list[Move]:
     """`root` mirrors the file system. Whatever is in the way is stashed first, owned or not."""
     moves: list[Move] = []
-    for staged in _newcomers(root, root):
-        path = os.sep + str(staged.relative_to(root))
-        name = _relative(interpreter, path)
-        if os.path.lexists(path):
+    drive = Path(os.path.splitdrive(interpreter.prefix)[0] + os.sep)
+    for staged, path in _newcomers(root, drive):
+        name = _relative(interpreter, str(path))
+        if os.path.lexists(unlimited(path)):
             moves.append(Move("stash", name, f"old/{len(journal.moves) + len(moves)}"))
         moves.append(_placed(name, str(staged.relative_to(journal.folder)), staged))
     return moves
@@ -56,7 +59,7 @@ def expected_moves(
         if path not in existing and os.path.basename(path) != _BYTECODE:
             tops.add(path)
     return [
-        _placed(_relative(interpreter, path), f"new/linked-{number}", Path(path))
+        _placed(_relative(interpreter, path), f"new/linked-{number}", unlimited(path))
         for number, path in enumerate(sorted(tops), len(journal.moves))
     ]
 
@@ -84,12 +87,12 @@ def _placed(name: str, slot: str, content: Path) -> Move:
     return Move("place", name, slot, files)
 
 
-def _newcomers(folder: Path, root: Path) -> Iterator[Path]:
+def _newcomers(folder: Path, destination: Path) -> Iterator[tuple[Path, Path]]:
     for staged in sorted(folder.iterdir()):
-        if staged.is_dir() and os.path.isdir(os.sep + str(staged.relative_to(root))):
-            yield from _newcomers(staged, root)
+        if staged.is_dir() and os.path.isdir(unlimited(destination / staged.name)):
+            yield from _newcomers(staged, destination / staged.name)
         else:
-            yield staged
+            yield staged, destination / staged.name
 
 
 def _folders_above(path: str, sites: Iterable[str]) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """Keeps two runs of fixenv from changing one target at once."""
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from fixenv.execution.journal import store_of
+from fixenv.host.access import BECOME_OWNER, try_lock
 from fixenv.model.errors import FixenvError
 
 
@@ -19,10 +19,10 @@ def locked(prefix: Path) -> Iterator[None]:
     except OSError as error:
         raise FixenvError(
             f"cannot write to {prefix}: {error.strerror}",
-            "Run fixenv as the environment's owner, or repair a copy that you own.",
+            f"{BECOME_OWNER}, or repair a copy that you own.",
         ) from error
     try:
-        if not _take(file):
+        if not try_lock(file):
             raise FixenvError(f"another fixenv is changing {prefix}", "Wait until it has finished.")
         yield
     finally:
@@ -32,14 +32,6 @@ def locked(prefix: Path) -> Iterator[None]:
 def is_locked(prefix: Path) -> bool:
     try:
         with open(store_of(prefix) / "lock", "rb") as file:
-            return not _take(file.fileno(), fcntl.LOCK_SH)
+            return not try_lock(file.fileno())
     except OSError:
         return False
-
-
-def _take(file: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -15,7 +15,7 @@ from fixenv.execution.journal import Journal, Move
 
 
 def perform(journal: Journal, move: Move) -> None:
-    path, slot = journal.prefix / move.path, journal.folder / move.slot
+    path, slot = journal.root / move.path, journal.folder / move.slot
     if move.kind == "place":
         if not _renamed(slot, path):
             # The empty slot is what tells an undo that the path may hold something new.
@@ -30,7 +30,7 @@ def perform(journal: Journal, move: Move) -> None:
 
 def reverse(journal: Journal, move: Move) -> None:
     """Undo a move if it happened. Moves must be reversed last to first."""
-    path, slot = journal.prefix / move.path, journal.folder / move.slot
+    path, slot = journal.root / move.path, journal.folder / move.slot
     if move.kind == "place" and not os.path.lexists(slot):
         if not (os.path.lexists(path) and _renamed(path, slot)):
             delete(path)

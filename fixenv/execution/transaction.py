@@ -10,9 +10,11 @@ from fixenv.environment.conda_meta import record_path
 from fixenv.environment.integrity import hash_file
 from fixenv.execution import conda_steps, layout
 from fixenv.execution import journal as journals
+from fixenv.execution.clearance import require_idle
 from fixenv.execution.hook_steps import hook_paths, stage_hooks
 from fixenv.execution.journal import Move
 from fixenv.execution.moves import delete, mirror, perform
+from fixenv.host.paths import mirrored, ordinary
 from fixenv.installers.conda import Conda
 from fixenv.installers.pip_install import stage_wheel
 from fixenv.model.conda import CondaRecord, CondaState
@@ -37,7 +39,7 @@ class Transaction:
         try:
             self._execute(plan, environment, pip)
         except OSError as error:
-            what = error.filename or "the environment"
+            what = ordinary(error.filename or "the environment")
             raise StepFailedError(f"cannot change {what}: {error.strerror or error}") from error
 
     def commit(self) -> None:
@@ -52,6 +54,7 @@ class Transaction:
                 raise StepFailedError(f"{step.filename} has changed since it was checked")
             stage_wheel(environment, pip, step, str(roots[step]))
 
+        require_idle([path for step in plan.removals for path in step.paths])
         # As much as can be of the slow and fallible work is done before the first change.
         in_parallel(stage, roots)
         if environment.conda:
@@ -101,7 +104,7 @@ class Transaction:
         assert self._conda is not None
         self._progress.working(f"Linking with {self._conda.program.kind}")
         paths = conda_steps.paths_of(state, records)
-        lent = [os.path.join(state.prefix, name) for name in borrowed]
+        lent = [state.path_of(name) for name in borrowed]
         self._move(layout.clearing_moves(self.journal, self._interpreter, [*paths, *lent]))
         first, before = len(self.journal.moves), conda_steps.inventory(state.prefix)
         self._note(layout.expected_moves(self.journal, self._interpreter, [*paths, *lent], before))
@@ -122,7 +125,7 @@ class Transaction:
 
     def _write_history(self, state: CondaState, content: bytes) -> None:
         root = self._new_stage()
-        path = root / state.prefix.lstrip(os.sep) / "conda-meta" / "history"
+        path = mirrored(root, state.prefix) / "conda-meta" / "history"
         path.parent.mkdir(parents=True)
         path.write_bytes(content)
         self._place(root)

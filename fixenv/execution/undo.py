@@ -13,6 +13,8 @@ from typing import Literal
 from fixenv.execution.journal import Journal, Move, advance, read_journals
 from fixenv.execution.layout import stamps
 from fixenv.execution.moves import mirror, reverse
+from fixenv.host.paths import ordinary
+from fixenv.host.signals import STOP_SIGNALS
 from fixenv.model.errors import RollbackIncompleteError
 from fixenv.model.files import is_inside
 
@@ -32,15 +34,16 @@ def roll_back(journal: Journal, outcome: Literal["undone", "rolled-back"]) -> No
     with _uninterrupted():
         try:
             if journal.state == "applied":
-                mirror(journal.prefix, journal.folder / OVERWRITTEN, changes_since(journal))
+                mirror(journal.root, journal.folder / OVERWRITTEN, changes_since(journal))
                 journal = advance(_narrowed(journal), "undoing")
             for move in reversed(journal.moves):
                 reverse(journal, move)
             advance(journal, outcome)
         except OSError as error:
             raise RollbackIncompleteError(
-                f"cannot put back {error.filename}: {error.strerror or error}",
-                f"The old files are safe in {journal.folder}. Mend that, then run `fixenv undo`.",
+                f"cannot put back {ordinary(error.filename)}: {error.strerror or error}",
+                f"The old files are safe in {ordinary(journal.folder)}. Mend that, then run "
+                "`fixenv undo`.",
             ) from error
         _drop_files(journal)
 
@@ -62,7 +65,7 @@ def changes_since(journal: Journal) -> list[str]:
     found = {
         os.path.normpath(os.path.join(path, inner)): stamp
         for path in {move.path for move in journal.moves}
-        for inner, stamp in stamps(journal.prefix / path)
+        for inner, stamp in stamps(journal.root / path)
     }
     return sorted(
         name for name in expected.keys() | found.keys() if expected.get(name) != found.get(name)
@@ -88,7 +91,7 @@ def _narrowed(journal: Journal) -> Journal:
     placed = {name for move in journal.moves for name in move.files}
 
     def own_parts(move: Move) -> Iterator[Move]:
-        top = journal.prefix / move.path
+        top = journal.root / move.path
         inside = (os.path.normpath(os.path.join(move.path, name)) for name, _ in stamps(top))
         if top.is_symlink() or not top.is_dir() or placed.issuperset(inside):
             yield move
@@ -116,7 +119,7 @@ def _drop_files(journal: Journal) -> None:
 def _uninterrupted() -> Iterator[None]:
     """A second Ctrl-C must not stop the rollback that the first one began."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    numbers = (signal.SIGINT, *STOP_SIGNALS) if is_main else ()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:
         yield

@@ -127,6 +127,7 @@ class Conda:
         python.parent.mkdir()
         python.write_text("#!/bin/sh\necho '{}'\n")
         python.chmod(0o755)
+        (prefix / "python.bat").write_text("@echo {}\n")
         return str(prefix)
 
 

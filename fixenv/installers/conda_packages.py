@@ -3,15 +3,15 @@
 import functools
 import json
 import os
-import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from fixenv.environment.conda_meta import describe_file
+from fixenv.host.paths import with_slashes
 from fixenv.installers.conda_program import CondaError
 from fixenv.model.conda import CondaFile, CondaRecord
-from fixenv.model.files import Files, PendingFile
+from fixenv.model.files import Files, PendingFile, is_contained
 from fixenv.model.interpreter import Interpreter
 
 
@@ -19,27 +19,31 @@ def read_package(
     record: CondaRecord, folder: Path, interpreter: Interpreter
 ) -> tuple[CondaRecord, Mapping[str, PendingFile]]:
     prefix = os.path.realpath(interpreter.prefix)
+    scripts, endings = (
+        ("Scripts", (".exe", "-script.py")) if interpreter.is_windows else ("bin", ("",))
+    )
     try:
         noarch = (
             json.loads(Files().read(str(folder / "info" / "link.json")) or "{}").get("noarch") or {}
         )
         entries = _entries(folder)
         places = {
-            "python-scripts": "bin",
-            "site-packages": os.path.relpath(interpreter.sites[0], prefix),
+            "python-scripts": scripts,
+            "site-packages": with_slashes(os.path.relpath(interpreter.sites[0], prefix)),
         }
         files, pending = [], {}
         for packed, facts in entries.items():
             top, _, rest = packed.partition("/")
             name = f"{places[top]}/{rest}" if top in places else packed
             files.append(describe_file(name, facts))
-            pending[os.path.join(prefix, name)] = _pending(folder / packed)
+            pending[os.path.normpath(os.path.join(prefix, name))] = _pending(folder / packed)
         for entry_point in noarch.get("entry_points", ()):
-            files.append(CondaFile(f"bin/{entry_point.partition('=')[0].strip()}", "", None))
+            command = entry_point.partition("=")[0].strip()
+            files += [CondaFile(f"{scripts}/{command}{end}", "", None) for end in endings]
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise CondaError(f"{record} is not a readable package ({error})") from error
     for file in files:
-        if posixpath.isabs(file.name) or ".." in file.name.split("/"):
+        if not is_contained(file.name):
             raise CondaError(f"{record} holds {file.name!r}, a path that leaves the environment")
     return replace(record, files=tuple(files)), pending
 

@@ -10,11 +10,13 @@ from typing import Any
 
 from fixenv.environment.children import run_child
 from fixenv.environment.conda_places import PROGRAMS, base_of
+from fixenv.host.paths import IS_WINDOWS
 from fixenv.model.conda import CondaState
 from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.model.text import last_line
 
 _TIME_LIMIT = 3600
+_PROGRAM_FOLDERS = ("bin", "Scripts", os.path.join("Library", "bin"))
 _SETTINGS = {
     "ADD_PIP_AS_PYTHON_DEPENDENCY": "false",
     "REGISTER_ENVS": "false",
@@ -81,13 +83,15 @@ def find_program(state: CondaState, variables: Mapping[str, str]) -> CondaProgra
     """The kind of program that made the environment if it is at hand, or else any."""
     base = base_of(state.prefix)
     for kind in sorted(PROGRAMS, key=lambda one: one != state.made_by):
+        # Not conda.bat: cmd would interpret the < and > of a spec.
+        filename = f"{kind}.exe" if IS_WINDOWS else kind
         places = [
-            base and os.path.join(base, "bin", kind),
+            *(base and os.path.join(base, folder, filename) for folder in _PROGRAM_FOLDERS),
             *(variables.get(name) for name in ("CONDA_EXE", "MAMBA_EXE")),
-            shutil.which(kind, path=variables.get("PATH", "")),
+            shutil.which(filename, path=variables.get("PATH", "")),
         ]
         for path in filter(None, places):
-            if os.path.basename(path) == kind and os.access(path, os.X_OK):
+            if os.path.basename(path).lower() == filename and os.access(path, os.X_OK):
                 return CondaProgram(kind, os.path.abspath(path), variables)
     return None
 

@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
@@ -70,9 +71,11 @@ def pip_view(environment: Environment, names: Collection[str]) -> dict[str, str]
     except StepFailedError:
         # One unreadable package anywhere stops pip. That is no reason to refuse every repair.
         with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
-            copies = (copy for name in names for copy in environment.own_copies(name))
-            for path in {copy.metadata_path for copy in copies}:
-                os.symlink(path, os.path.join(folder, os.path.basename(path)))
+            copies = (one for name in names for one in environment.own_copies(name))
+            for path in {one.metadata_path for one in copies}:
+                copy = shutil.copytree if os.path.isdir(path) else shutil.copyfile
+                if os.path.exists(path):
+                    copy(path, os.path.join(folder, os.path.basename(path)))
             return _list(environment, [folder])
 
 

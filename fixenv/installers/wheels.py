@@ -2,7 +2,6 @@
 
 import functools
 import os
-import posixpath
 import tempfile
 import zipfile
 import zlib
@@ -11,9 +10,10 @@ from dataclasses import dataclass, replace
 
 from fixenv.environment.distributions import describe_dist_info
 from fixenv.environment.integrity import hash_file
+from fixenv.host.paths import unlimited, with_slashes
 from fixenv.installers.finder import UnusableWheelError
 from fixenv.model.distribution import Distribution, RecordedFile
-from fixenv.model.files import PendingFile
+from fixenv.model.files import PendingFile, is_contained
 from fixenv.model.interpreter import Interpreter
 
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
@@ -69,7 +69,7 @@ def _metadata_folder(members: Mapping[str, zipfile.ZipInfo]) -> str:
 
 def _installed_name(member: str, interpreter: Interpreter, site: str) -> str:
     """A member's path relative to site-packages, once installed."""
-    if posixpath.isabs(member) or ".." in member.split("/") or "\\" in member:
+    if not is_contained(member):
         raise UnusableWheelError(f"it holds {member!r}, a path that leaves the environment")
     top, _, rest = member.partition("/")
     if not top.endswith(".data"):
@@ -79,13 +79,13 @@ def _installed_name(member: str, interpreter: Interpreter, site: str) -> str:
         return name
     # Headers go to a folder that pip chooses. No rule reads them, so any place will do here.
     folder = interpreter.scheme.get(scheme) or os.path.join(interpreter.prefix, "include")
-    return os.path.relpath(os.path.join(os.path.realpath(folder), name), site)
+    return with_slashes(os.path.relpath(os.path.join(os.path.realpath(folder), name), site))
 
 
 @functools.cache
 def _extract(path: str, member: str, scratch: str) -> str:
     try:
-        return _open(path).extract(member, scratch)
+        return _open(path).extract(member, unlimited(scratch))
     except _UNREADABLE as error:
         raise UnusableWheelError(f"its {member} cannot be unpacked ({error})") from error
 

@@ -1,5 +1,6 @@
 """What conda has installed, as its records in conda-meta say."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -64,6 +65,9 @@ class CondaState:
     """The program that created the environment: conda, mamba or micromamba. Empty if unknown."""
     pinned: tuple[str, ...]
     is_frozen: bool
+
+    def path_of(self, name: str) -> str:
+        return f"{self.prefix}{os.sep}{name.replace('/', os.sep)}"
 
     def named(self, name: str) -> CondaRecord | None:
         return next((record for record in self.records if record.name == name), None)

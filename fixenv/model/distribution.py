@@ -15,7 +15,7 @@ LINK = "link"
 """In place of a digest: the file is a symbolic link."""
 NATIVE_FILE = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 _MODULE_FILE = re.compile(r"([^.]+)(?:\.py|(?:\.(?:cpython-|cp\d|abi3|pypy)[^./]*)?\.(?:so|pyd))")
-_PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/]*$|\.so\.\d")
+_PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/]*$|\.so\.\d|\.dll$", re.IGNORECASE)
 _EXTRA_FOLDER = re.compile(
     r"(^|/)(tests?|testing|test_data|testdata|docs?|examples?|samples|benchmarks?|include"
     r"|__pycache__)/"

@@ -93,7 +93,8 @@ class Environment:
             if path.startswith(site + os.sep):
                 return path[len(site) + 1 :]
         if self.conda and path.startswith(self.conda.prefix + os.sep):
-            return "$CONDA_PREFIX" + path[len(self.conda.prefix) :]
+            variable = "%CONDA_PREFIX%" if self.interpreter.is_windows else "$CONDA_PREFIX"
+            return variable + path[len(self.conda.prefix) :]
         return path
 
     @cached_property

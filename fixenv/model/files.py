@@ -2,11 +2,17 @@
 
 import functools
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+
+from fixenv.host.paths import IS_WINDOWS, unlimited
 
 _MOST_LINKS = 40
+_LIBRARY_VERSION = re.compile(r"(?<=\.so\.).*|[\d._-]*\d(?=\.(dll|dylib)$)")
+_LONGEST_PLAIN_PATH = 240
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Files:
         if path in self.removed:
             return None
         try:
-            status = os.stat(path)
+            status = os.stat(_reachable(path))
         except (OSError, ValueError):
             return None
         return status.st_size if stat.S_ISREG(status.st_mode) else None
@@ -48,7 +54,7 @@ class Files:
     def locate(self, path: str) -> str:
         """Where the bytes of `path` can be read now."""
         target = self._followed(path)
-        return self.added[target].extract() if target in self.added else target
+        return self.added[target].extract() if target in self.added else _reachable(target)
 
     def has_entry(self, path: str) -> bool:
         """Whether anything is there, even a folder or a link that leads nowhere."""
@@ -67,7 +73,17 @@ class Files:
     def canonical(self, path: str) -> str:
         """`path` with the links and `..` in its folders resolved."""
         folder, name = os.path.split(path)
-        return os.path.join(self._real_folder(folder), name)
+        return os.path.join(self.real_folder(folder), name)
+
+    def names_in(self, folder: str) -> list[str]:
+        """The entries of a folder, in order. One that cannot be listed is empty."""
+        try:
+            names = set(os.listdir(_reachable(folder)))
+        except (OSError, ValueError):
+            names = set()
+        if self.removed:
+            names = {name for name in names if os.path.join(folder, name) not in self.removed}
+        return sorted(names.union(self._added_by_folder.get(folder, ())))
 
     def _followed(self, path: str) -> str:
         """Where a link leads. With changes pending, the disk alone cannot tell."""
@@ -84,9 +100,36 @@ class Files:
         return path
 
     @functools.cached_property
-    def _real_folder(self) -> Callable[[str], str]:
+    def real_folder(self) -> Callable[[str], str]:
         return functools.cache(os.path.realpath)
+
+    @functools.cached_property
+    def _added_by_folder(self) -> dict[str, list[str]]:
+        folders: dict[str, list[str]] = {}
+        for folder, name in map(os.path.split, self.added):
+            folders.setdefault(folder, []).append(name)
+        return folders
 
 
 def is_inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def is_contained(name: str) -> bool:
+    """Whether a name from an archive stays under the folder that it is unpacked in, anywhere."""
+    return not ("\\" in name or PureWindowsPath(name).anchor or ".." in name.split("/"))
+
+
+def library_name(path: str) -> str:
+    """A file's name as a loader compares it: Windows ignores case."""
+    name = os.path.basename(path)
+    return name.lower() if name[-4:].lower() in (".dll", ".pyd") else name
+
+
+def library_family(name: str) -> str:
+    """What all versions of a library share: libfoo.so.* of libfoo.so.1, foo*.dll of foo7.dll."""
+    return _LIBRARY_VERSION.sub("*", name)
+
+
+def _reachable(path: str) -> str:
+    return str(unlimited(path)) if IS_WINDOWS and len(path) > _LONGEST_PLAIN_PATH else path

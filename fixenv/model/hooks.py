@@ -8,6 +8,15 @@ HOOK_STARTER = "fixenv_hook.pth"
 
 
 @dataclass(frozen=True)
+class Setup:
+    """A toolkit's own script, which conda is to run on activation."""
+
+    script: str
+    variables: tuple[str, ...]
+    """Those that it sets, besides PATH. The first shows that it has run."""
+
+
+@dataclass(frozen=True)
 class Preload:
     """Load `libraries`, in order, just before any of `modules` is first imported."""
 
@@ -18,3 +27,4 @@ class Preload:
     """The wrong copy that the loader would find otherwise, if there is one."""
     shared: bool = False
     """Whether the libraries' symbols must be visible to every later load (RTLD_GLOBAL)."""
+    setup: Setup | None = None

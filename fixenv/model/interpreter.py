@@ -28,6 +28,12 @@ class Interpreter:
     user_site: str
     externally_managed: bool
     made_by_uv: bool
+    is_runnable: bool = True
+    """False for another operating system's, which is described from its files alone."""
+
+    @property
+    def is_windows(self) -> bool:
+        return self.markers["sys_platform"] == "win32"
 
     @property
     def version_text(self) -> str:

@@ -1,8 +1,22 @@
 """Why a native file cannot be loaded."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+_WINDOWS_ERROR = re.compile(r"^\[WinError (-?\d+)\]")
+_WINDOWS_ERRORS = {"library": 126, "symbols": 127, "foreign": 193, "corrupt": 193}
+
+
+def windows_error(message: str) -> int | None:
+    """The number that a probe has put before a message. Windows translates the words."""
+    number = _WINDOWS_ERROR.match(message)
+    return int(number[1]) if number else None
+
+
+def words_of(message: str) -> str:
+    return _WINDOWS_ERROR.sub("", message).strip()
 
 
 @dataclass(frozen=True)
@@ -17,6 +31,17 @@ class Problem:
     names: tuple[str, ...] = ()
     """The versions or symbols that are absent."""
     detail: str = ""
+    chain: tuple[str, ...] = field(default=(), compare=False)
+    """On Windows, the files from the one that was asked for to `needed_by`."""
+
+    def unusable(self, library: str, reason: str, *, is_foreign: bool) -> "Problem":
+        """The same need, met by a file that cannot be loaded."""
+        kind: Literal["foreign", "corrupt"] = "foreign" if is_foreign else "corrupt"
+        return replace(self, kind=kind, library=library, detail=reason)
+
+    def has_number_of(self, message: str) -> bool:
+        """Whether Windows, which never names the culprit, gives this error for such a problem."""
+        return windows_error(message) == _WINDOWS_ERRORS.get(self.kind, 0)
 
     def is_named_in(self, output: str) -> bool:
         """Whether a real loader's message is about this problem."""
@@ -38,3 +63,7 @@ class Load:
     """Problems that arise unless the package loads a neighbouring library first."""
     guessed: tuple[Problem, ...] = ()
     """Absent symbols that a library which was not found might hold after all."""
+    delayed: tuple[Problem, ...] = ()
+    """Absent DLLs that Windows would look for only at the first call."""
+    trusted: frozenset[str] = frozenset()
+    """The DLLs of Windows that were not looked into."""

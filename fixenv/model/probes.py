@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fixenv.model.environment import Launch
+from fixenv.model.loading import Problem
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Probe:
     job_name: str = ""
     files: tuple[str, ...] = ()
     """Native files to load last, to test a prediction. Their failure is not the probe's."""
+    preloads: tuple[str, ...] = ()
+    """Libraries to load first, to see whether that helps."""
     touches_lazy_names: bool = False
     is_required: bool = False
     """Whether a recipe or the user says that this must work."""
@@ -42,12 +45,24 @@ class ProbeResult:
     """The files on the stack when it failed, outermost first."""
     failed_loads: tuple[tuple[str, str], ...] = ()
     """Each native file that the imports tried and could not load, with the loader's words."""
-    refused_files: frozenset[str] = frozenset()
-    """Those of `probe.files` that could not be loaded."""
+    refused_files: tuple[tuple[str, str], ...] = ()
+    """The same for `probe.files`."""
     loaded: frozenset[str] = frozenset()
     lazy_failures: tuple["ProbeResult", ...] = ()
     """What went wrong after the import, on using the names that a package loads lazily."""
+    stopper: tuple[str, str] | None = None
+    """The DLL at fault and its error, found by loading a refused file's needs one at a time."""
+    better_copy: str = ""
+    """Another copy of one of those needs, with which the probe passes."""
 
     @property
     def failed(self) -> bool:
         return self.outcome != "passed"
+
+    def shows(self, problem: Problem) -> bool:
+        """Whether the real loader gave up on this very problem."""
+        messages = (self.error, *(message for _, message in self.failed_loads))
+        return any(map(problem.is_named_in, messages)) or any(
+            path in problem.chain and problem.has_number_of(message)
+            for path, message in self.failed_loads
+        )

@@ -1,11 +1,11 @@
 """Asks conda's solver for a transaction, vets it, and tries it on a draft."""
 
 import collections
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fixenv.environment.conda_distributions import describe
+from fixenv.host.paths import command_line
 from fixenv.installers.conda import Conda, Request, Solution
 from fixenv.installers.conda_packages import read_package
 from fixenv.installers.conda_program import CondaError
@@ -200,7 +200,7 @@ def _outlines(draft: Draft, step: InstallStep) -> list[Distribution]:
 
 
 def _by_hand(state: CondaState, *words: str) -> RejectedError:
-    command = shlex.join([state.made_by or "conda", "install", "--prefix", state.prefix, *words])
+    command = command_line([state.made_by or "conda", "install", "--prefix", state.prefix, *words])
     return RejectedError(f"no conda, mamba or micromamba is at hand. With one, run: {command}")
 
 

@@ -93,7 +93,7 @@ class Draft:
             for one in (*environment.distributions, *environment.carriers)
             if one.conda is record
         ]
-        paths = [os.path.join(state.prefix, file.name) for file in record.files]
+        paths = [state.path_of(file.name) for file in record.files]
         paths += [record_path(state.prefix, record), *(one.metadata_path for one in parts)]
         state = replace(state, records=tuple(one for one in state.records if one is not record))
         step = RemoveStep(f"{record} (conda)", reason, tuple(paths), tuple(parts), record)
@@ -162,7 +162,7 @@ class Draft:
         paths.difference_update(*(one.paths | {one.metadata_path} for one in staying))
         if state := environment.conda:
             names = (file.name for record in state.records for file in record.files)
-            paths.difference_update(f"{state.prefix}/{name}" for name in names)
+            paths.difference_update(map(state.path_of, names))
         roots = (os.path.realpath(environment.interpreter.prefix), *environment.interpreter.sites)
         for path in paths:
             if not any(is_inside(path, root) for root in roots) and os.path.lexists(path):

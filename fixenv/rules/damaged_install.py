@@ -5,6 +5,7 @@ from fixenv.environment.conda_specs import is_depended_on, with_dependencies
 from fixenv.environment.imports import parse_source
 from fixenv.environment.integrity import is_as_recorded
 from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
+from fixenv.model.files import library_name
 from fixenv.model.findings import Finding, Reinstall
 from fixenv.rules.duplicate_install import duplicates
 from fixenv.rules.evidence import Evidence
@@ -125,7 +126,7 @@ def _examine(
 
 def _is_relied_on(evidence: Evidence, carrier: Distribution) -> bool:
     """Whether anything fails that a conda package of libraries could be the cause of."""
-    sonames = {os.path.basename(file.name) for file in carrier.natives}
+    sonames = {library_name(file.name) for file in carrier.natives}
     for fault in evidence.open_faults:
         is_used = fault.matters or evidence.survey.loader.is_extension(fault.root)
         if is_used and fault.problem.kind == "library" and fault.problem.soname in sonames:

@@ -11,7 +11,9 @@ from fixenv.catalog.recipes import Catalog
 from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
+from fixenv.model.files import library_name
 from fixenv.model.findings import Finding
+from fixenv.model.loading import words_of
 from fixenv.model.probes import ProbeResult
 from fixenv.rules.faults import Fault
 
@@ -73,7 +75,9 @@ class Evidence:
         """The distribution in which a probe failed, which need not be the one it imported."""
         if owner := self.owner_of_module(result.missing_module):
             return owner.name
-        fatal = [path for path, message in result.failed_loads[-1:] if message in result.error]
+        fatal = [
+            path for path, message in result.failed_loads[-1:] if words_of(message) in result.error
+        ]
         owners = filter(None, map(self.environment.owner_of, reversed((*result.frames, *fatal))))
         return next((owner.name for owner in owners), result.probe.subject)
 
@@ -129,7 +133,7 @@ class Evidence:
         environment = self.environment
         for one in (*environment.distributions, *environment.moved_aside, *environment.carriers):
             for file in one.natives if one.name in self.culprits else ():
-                index.setdefault(file.name.rpartition("/")[2], []).append(one.name)
+                index.setdefault(library_name(file.name), []).append(one.name)
         return index
 
 

@@ -10,10 +10,13 @@ from fixenv.environment.linking import NativeLoad
 from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution, module_name
 from fixenv.model.environment import Launch
-from fixenv.model.loading import Problem
+from fixenv.model.files import library_name
+from fixenv.model.loading import Problem, windows_error
 from fixenv.model.probes import ProbeResult
 
 _NOT_FOUND = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
+# The exception 0xC06D007E, as a crash and as ctypes reports it.
+_DELAYED_LOAD_FAILED = re.compile(r"0xc06d007e|WinError -1066598274")
 _VARIANT = re.compile(r"[\d.]+")
 
 
@@ -63,25 +66,36 @@ class _Judge:
 
     def faults(self) -> Iterator[Fault]:
         native, load = self.native, self.native.load
+        problems = [*load.problems, *filter(self._was_seen, load.assumed)]
+        problems += load.guessed if self._is_viable() else ()
         if self.result and self._really_loaded(self.result):
-            return
-        disproved = [problem for problem in load.assumed if self._was_seen(problem)]
-        for problem in (*load.problems, *disproved, *(load.guessed if self._is_viable() else ())):
-            launches = frozenset([native.launch])
-            matters = self._matters(problem)
+            # A DLL names the library of each import, so only a stub can have stood in for one.
+            loaded = self.result.loaded
+            problems = [
+                one for one in problems if one.chain and one.names and one.library in loaded
+            ]
+        found = dict.fromkeys(load.delayed, True) if self._hit_delayed_load() else {}
+        found.update((problem, self._matters(problem)) for problem in problems)
+        launches = frozenset([native.launch])
+        for problem, matters in found.items():
             yield Fault(problem, native.distribution, native.file.path, launches, matters)
+
+    def _hit_delayed_load(self) -> bool:
+        return self.result is not None and bool(_DELAYED_LOAD_FAILED.search(self.result.error))
 
     def _really_loaded(self, result: ProbeResult) -> bool:
         path = self.native.file.path
         was_tested = path in result.probe.files and not result.failed and result.loaded
-        return path in result.loaded or bool(was_tested and path not in result.refused_files)
+        return path in result.loaded or bool(was_tested and path not in dict(result.refused_files))
 
     def _was_seen(self, problem: Problem) -> bool:
-        """Whether the real loader gave up on this very problem during the import."""
-        if self.result is None:
+        """Whether the import failed on a library that the package was assumed to load itself."""
+        # Windows gives only a number, which a library that is certainly absent would explain.
+        is_ambiguous = problem.chain and any(not one.names for one in self.native.load.problems)
+        if self.result is None or is_ambiguous:
             return False
-        messages = [message for _, message in self.result.failed_loads]
-        return any(map(problem.is_named_in, (*messages, self.result.error)))
+        is_loaded = problem.chain and problem.soname in map(library_name, self.result.loaded)
+        return self.result.shows(problem) and not is_loaded
 
     def _matters(self, problem: Problem) -> bool:
         survey, distribution = self.survey, self.native.distribution
@@ -175,15 +189,23 @@ class _Judge:
 def _unpredicted(survey: Survey, result: ProbeResult, known: Sequence[Fault]) -> Iterator[Fault]:
     """A library that Python code asked for by name, which no header shows."""
     user = survey.environment.active.get(result.probe.subject)
-    missing = _NOT_FOUND.search(result.error)
-    if not (user and missing) or any(one.problem.soname == missing[1] for one in known):
+    missing = _library_named_in(result)
+    if not (user and missing) or any(one.problem.soname == missing for one in known):
         return
     owner_of = survey.environment.owner_of
     culprits = (*result.frames, *(path for path, _ in result.failed_loads[-1:]))
     needed_by = next((path for path in reversed(culprits) if owner_of(path)), user.metadata_path)
-    problem = Problem("library", needed_by, missing[1])
-    matters = not survey.catalog.is_driver(missing[1])
+    problem = Problem("library", needed_by, missing)
+    matters = not survey.catalog.is_driver(missing)
     yield Fault(problem, user, needed_by, frozenset([result.probe.launch]), matters)
+
+
+def _library_named_in(result: ProbeResult) -> str:
+    for name, message in result.failed_loads[-1:] if result.failed else ():
+        if windows_error(message) == 126 and not os.path.dirname(name) and name in result.error:
+            return library_name(name if "." in name else f"{name}.dll")
+    named = _NOT_FOUND.search(result.error)
+    return named[1] if named else ""
 
 
 def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:

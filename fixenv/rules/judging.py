@@ -10,6 +10,7 @@ from fixenv.model.probes import ProbeResult
 from fixenv.rules import (
     backend_mismatch,
     damaged_install,
+    dll_init_failed,
     duplicate_install,
     extension_mismatch,
     import_failed,
@@ -44,6 +45,7 @@ RULES = (
     numpy_abi.RULE,
     requirement_unmet.RULE,
     library_too_old.RULE,
+    dll_init_failed.RULE,
     wrong_interpreter.RULE,
     import_failed.RULE,
 )

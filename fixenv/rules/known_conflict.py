@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 
 from fixenv.catalog.recipes import Conflict
-from fixenv.environment.requirements import satisfies
+from fixenv.environment.requirements import installed_match
 from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence
@@ -15,7 +15,9 @@ from fixenv.rules.wording import describe_failure, describe_faults
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     for conflict in evidence.catalog.conflict:
-        package, other = (_installed(evidence, one) for one in (conflict.package, conflict.other))
+        package, other = (
+            installed_match(evidence.environment, one) for one in (conflict.package, conflict.other)
+        )
         if package and other and not {package.name, other.name} & evidence.culprits:
             yield from _judge(evidence, conflict, package, other)
 
@@ -44,12 +46,6 @@ def _judge(
             affected=tuple(failure.probe.subject for failure in failures),
             problems=frozenset(fault.problem for fault in faults),
         )
-
-
-def _installed(evidence: Evidence, text: str) -> Distribution | None:
-    requirement = Requirement(text)
-    found = evidence.environment.find(requirement.name)
-    return found if found and satisfies(found, requirement.specifier) else None
 
 
 RULE = Rule(

@@ -1,15 +1,13 @@
 from collections.abc import Iterator, Sequence
 
-from packaging.requirements import Requirement
-
 from fixenv.catalog.recipes import Library, matches
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding, Install, Remedy
+from fixenv.model.findings import Finding, Install
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.library_off_path import by_sonames
-from fixenv.rules.remedies import conda_dependencies, conda_providers
+from fixenv.rules.providers import Known, name_libraries, providing, recipes_for
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_faults
 
@@ -27,17 +25,24 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _error(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
     responsible, sonames = evidence.responsible_for(faults[0]), _sonames(faults)
-    known = {soname: _known(evidence, responsible, soname) for soname in sonames}
-    lines = list(describe_faults(evidence, faults))
+    survey, known = evidence.survey, recipes_for(evidence, responsible, sonames)
+    lines, has_other = list(describe_faults(evidence, faults)), False
     for soname in sonames:
-        lines += [f"{copy} does not fit" for copy in evidence.survey.copies_on_machine(soname)[:1]]
+        misfits = survey.copies_on_machine(soname) or survey.other_versions_of(soname)
+        lines += [f"{evidence.environment.shown(copy)} does not fit" for copy in misfits[:1]]
+        has_other = has_other or bool(misfits and known[soname])
+    remedies = list(providing(evidence, responsible, known))
+    if any(library and library.is_unobtainable for library in known.values()):
+        remedies.append((Install(responsible.name),))
+    place = "this machine" if evidence.environment.interpreter.is_runnable else "the environment"
+    state = f"{place} has only in another version" if has_other else f"{place} does not have"
     return Finding(
         RULE.name,
         "error",
         responsible.name,
-        f"{responsible} needs {listing(sonames, 3)}, which this machine does not have",
+        f"{responsible} needs {name_libraries(known)}, which {state}",
         tuple(lines),
-        remedies=tuple(dict.fromkeys(_remedies(evidence, responsible, known))),
+        remedies=tuple(dict.fromkeys(remedies)),
         advice=_advice(evidence, known),
         problems=frozenset(fault.problem for fault in faults),
     )
@@ -46,7 +51,7 @@ def _error(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
 def _remark(evidence: Evidence, user: Distribution, faults: Sequence[Fault]) -> Finding:
     """Files that nothing depends on, or that wait for a driver."""
     failure = evidence.failure_of(user.name)
-    blocking = [one for one in faults if failure and one.problem.is_named_in(failure.output)]
+    blocking = [one for one in faults if failure and failure.shows(one.problem)]
     drivers = [one for one in blocking if evidence.catalog.is_driver(one.problem.soname)]
     if drivers and failure and not failure.probe.is_required:
         # Images are built, and jobs prepared, on machines without a GPU.
@@ -56,9 +61,7 @@ def _remark(evidence: Evidence, user: Distribution, faults: Sequence[Fault]) -> 
             user.name,
             f"{user} cannot be imported on a machine without {drivers[0].problem.soname}",
             describe_faults(evidence, drivers),
-            advice=_advice(
-                evidence, {one: _known(evidence, user, one) for one in _sonames(drivers)}
-            ),
+            advice=_advice(evidence, recipes_for(evidence, user, _sonames(drivers))),
             problems=frozenset(fault.problem for fault in drivers),
         )
     if drivers:
@@ -71,59 +74,18 @@ def _sonames(faults: Sequence[Fault]) -> list[str]:
     return list(dict.fromkeys(fault.problem.soname for fault in faults))
 
 
-def _known(evidence: Evidence, user: Distribution, soname: str) -> Library | None:
-    """The recipe for a library. Where CUDA versions share a soname, the one that is in use here."""
-    survey = evidence.survey
-    required = {need.name for need in survey.unmet_below(user.name)}
-    linked = {
-        library.cuda
-        for name in survey.sonames_needed_by(user)
-        for library in evidence.catalog.libraries_named(name)
-        if library.is_cuda_runtime
-    }
-    return min(
-        evidence.catalog.libraries_named(soname),
-        key=lambda library: (
-            not (library.provider and Requirement(library.provider).name in required),
-            library.cuda not in linked,
-            not (survey.anchor and library.cuda == survey.anchor.cuda_major),
-        ),
-        default=None,
-    )
+def _advice(evidence: Evidence, known: Known) -> str:
+    return " ".join(dict.fromkeys(_advice_for(evidence, *one) for one in list(known.items())[:3]))
 
 
-def _remedies(
-    evidence: Evidence, user: Distribution, known: dict[str, Library | None]
-) -> Iterator[Remedy]:
-    unmet = {need.name: need for need in evidence.survey.unmet_below(user.name)}
-    providers = {soname: one.provider for soname, one in known.items() if one and one.provider}
-    wheels: list[Remedy] = []
-    if providers.keys() == known.keys():
-        wheels.append(
-            tuple(
-                Install(Requirement(text).name, str(Requirement(text).specifier), tuple(sonames))
-                for text, sonames in grouped(providers, providers.__getitem__).items()
-            )
-        )
-    elif unmet:
-        # With no recipe, the library may be in a dependency that is absent or out of range.
-        installs = tuple(Install(need.name, str(need.specifier)) for need in unmet.values())
-        wheels += [*((install,) for install in installs), installs]
-    from_conda = [
-        *conda_dependencies(evidence, user),
-        *conda_providers(evidence, [*known.values()]),
-    ]
-    is_pinned = not user.conda and any(Requirement(one).name in unmet for one in providers.values())
-    yield from (*wheels, *from_conda) if is_pinned else (*from_conda, *wheels)
-
-
-def _advice(evidence: Evidence, known: dict[str, Library | None]) -> str:
-    soname, library = next(iter(known.items()))
+def _advice_for(evidence: Evidence, soname: str, library: Library | None) -> str:
     for anchor in evidence.catalog.anchor:
         if matches(soname, anchor.libraries):
             return f"Install {anchor.name}: this library is part of it."
     if library and (library.advice or library.provider):
         return library.advice or f"Install {library.provider}, or give its wheel to --find-links."
+    if evidence.environment.interpreter.is_windows:
+        return f"Install the product that {soname} is part of, and run fixenv with it on PATH."
     return (
         f"Install the system package that has it: `apt-file search {soname}` or "
         f"`dnf provides '*/{soname}'` names it."
@@ -138,5 +100,7 @@ RULE = Rule(
     "driver is a warning, unless `--import` names it.",
     symptom="ImportError: libcudnn.so.8: cannot open shared object file",
     repair="Installs the wheel that provides it, at torch's own pin where there is one, and adds "
-    "a hook if the loader would not look there. Otherwise it names the system package to install.",
+    "a hook if the loader would not look there. If the library is one that nobody may "
+    "distribute, it installs another release of the package. Otherwise it names the system "
+    "package or installer.",
 )

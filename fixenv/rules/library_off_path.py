@@ -3,12 +3,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fixenv.environment.survey import Survey
+from fixenv.model.files import library_name
 from fixenv.model.findings import AddPreload, Finding, RemovePreload
 from fixenv.model.hooks import Preload
-from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.preloading import cures, preload_for, working_copy
+from fixenv.rules.providers import name_libraries, providing, recipes_for
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_faults, shortened
 
@@ -39,7 +40,8 @@ def _finding(
     evidence: Evidence, faults: Sequence[Fault], preload: Preload, copies: Sequence[str]
 ) -> Finding:
     responsible = evidence.responsible_for(faults[0])
-    names = listing(map(os.path.basename, copies), 3)
+    known = recipes_for(evidence, responsible, [library_name(copy) for copy in copies])
+    names = name_libraries(known)
     works_here = all(fault.launches == {"bare"} for fault in faults)
     summary = f"{responsible} cannot find {names}, though the machine has a copy"
     places = [f"there is one at {evidence.environment.shown(copy)}" for copy in copies]
@@ -47,14 +49,20 @@ def _finding(
     if works_here:
         summary = f"{responsible} finds {names} only in this terminal"
         places.append("an IDE, a Jupyter kernel or cron starts Python without its library paths")
+    advice = f"Put {os.path.dirname(copies[0])} on {variable} wherever Python is started."
+    if evidence.environment.interpreter.is_windows:
+        advice = f"Give {os.path.dirname(copies[0])} to os.add_dll_directory before the import."
+    # An environment with a runtime of its own does not depend on the machine's toolkit.
+    is_toolkits = any(one.holds(copy) for one in evidence.survey.toolkits for copy in copies)
+    alternatives = providing(evidence, responsible, known) if is_toolkits else ()
     return Finding(
         RULE.name,
         "error",
         responsible.name,
         summary,
         (*describe_faults(evidence, faults), *shortened(places, "library")),
-        remedies=((AddPreload(preload),),),
-        advice=f"Put {os.path.dirname(copies[0])} on {variable} wherever Python is started.",
+        remedies=((AddPreload(preload),), *alternatives),
+        advice=advice,
         problems=frozenset(fault.problem for fault in faults),
     )
 
@@ -101,13 +109,13 @@ def _why_outlived(evidence: Evidence, preload: Preload) -> str:
         return ""
     others = tuple(one for one in environment.preloads if one != preload)
     unhooked = Survey(replace(environment, preloads=others), evidence.catalog)
-    sonames = {os.path.basename(path) for path in preload.libraries}
+    sonames = {library_name(path) for path in preload.libraries}
     loads = [
         native.load
         for launch in environment.variables
         for native in unhooked.linkage.loads_of(environment.active[preload.distribution], launch)
     ]
-    is_found = sonames <= {os.path.basename(path) for load in loads for path in load.files}
+    is_found = sonames <= {library_name(path) for load in loads for path in load.files}
     has_trouble = any(
         one.soname in sonames for load in loads for one in (*load.problems, *load.assumed)
     )
@@ -118,9 +126,11 @@ RULE = Rule(
     "library-off-path",
     check,
     meaning="A needed library is on the machine, but where the loader does not look. That includes "
-    "one found only through this terminal's `LD_LIBRARY_PATH`, which an IDE, a Jupyter kernel or "
-    "cron does not have. A hook that is no longer needed is a warning under this rule.",
+    "one found only through this terminal's `LD_LIBRARY_PATH` or `PATH`, which an IDE, a kernel "
+    "or cron does not have. A hook that is no longer needed is a warning under this rule.",
     symptom="OSError: libcusparse.so.11: cannot open shared object file",
     repair="Writes a hook that loads the library by its full path, just before the package is "
-    "imported. `fixenv repair --all` removes hooks that are no longer needed.",
+    "imported. For a toolkit such as oneAPI, conda also gets scripts that run its `setvars`, and "
+    "its runtime wheels are the alternative. `fixenv repair --all` removes hooks that are no "
+    "longer needed.",
 )

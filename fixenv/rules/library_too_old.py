@@ -4,6 +4,7 @@ from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding, Install, Remedy
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
+from fixenv.rules.providers import name_libraries, recipes_for, wheel_providers
 from fixenv.rules.remedies import another_release, conda_dependencies, conda_providers
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_faults
@@ -17,15 +18,20 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         remedies = list(_newer_library(evidence, faults[0], supplier))
         remedies.append(tuple(Install(needer.name) for needer in needers))
         place = "environment" if supplier else "machine"
-        newer = supplier.name if supplier else soname
+        known = recipes_for(evidence, needers[0], [soname])
+        newer, recipe = supplier.name if supplier else soname, known[soname]
+        advice = f"Install a newer {newer}, or build {needers[0].name} from source here."
+        wanted = f"a newer {soname}"
+        if recipe and recipe.part_of:
+            wanted, advice = f"another version of {name_libraries(known)}", recipe.advice or advice
         yield Finding(
             RULE.name,
             "error",
             needers[0].name,
-            f"{needers[0]} needs a newer {soname} than this {place} has",
+            f"{needers[0]} needs {wanted} than this {place} has",
             describe_faults(evidence, faults),
             remedies=tuple(dict.fromkeys(remedies)),
-            advice=f"Install a newer {newer}, or build {needers[0].name} from source here.",
+            advice=advice,
             affected=tuple(needer.name for needer in needers[1:]),
             problems=frozenset(fault.problem for fault in faults),
         )
@@ -35,8 +41,9 @@ def _newer_library(
     evidence: Evidence, fault: Fault, supplier: Distribution | None
 ) -> Iterator[Remedy]:
     if supplier is None:
-        known = evidence.catalog.libraries_named(fault.problem.soname)
-        yield from conda_providers(evidence, known[:1] or [None])
+        known = recipes_for(evidence, fault.user, [fault.problem.soname])
+        yield from conda_providers(evidence, [*known.values()])
+        yield from filter(None, [wheel_providers(evidence, known)])
     elif evidence.environment.is_own(supplier) or not supplier.is_carrier:
         yield from conda_dependencies(evidence, fault.user, only=supplier.name)
         yield another_release(supplier, f">{supplier.version}")

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Iterator
 
-from fixenv.model.distribution import Distribution
+from fixenv.model.distribution import NATIVE_FILE, Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.findings import Finding, Severity
 from fixenv.rules.evidence import Evidence
@@ -12,7 +12,7 @@ from fixenv.rules.wording import describe_failure
 def check(evidence: Evidence) -> Iterator[Finding]:
     environment = evidence.environment
     for folder in _folders_ahead(environment):
-        present = {name.partition(".")[0] for name in _names_in(folder)}
+        present = {name.partition(".")[0] for name in environment.files.names_in(folder)}
         for distribution in filter(environment.is_own, environment.distributions):
             if distribution.origin == "editable" or not present & distribution.top_level:
                 continue
@@ -26,7 +26,9 @@ def _finding(
     evidence: Evidence, distribution: Distribution, module: str, intruder: str, folder: str
 ) -> Finding:
     environment = evidence.environment
-    winner = environment.owner_of(intruder) or environment.owner_of(f"{intruder}/__init__.py")
+    winner = environment.owner_of(intruder) or environment.owner_of(
+        os.path.join(intruder, "__init__.py")
+    )
     names = {distribution.name, winner.name if winner else distribution.name}
     failure = next((one for one in evidence.failures if evidence.touched_by(one) & names), None)
     if folder == environment.working_folder:
@@ -62,15 +64,11 @@ def _folders_ahead(environment: Environment) -> list[str]:
     path = interpreter.sys_path
     first_own = min((path.index(one) for one in interpreter.sites if one in path), default=0)
     standard = os.path.realpath(interpreter.stdlib)
-    folders = dict.fromkeys((environment.working_folder, *path[:first_own]))
+    # Windows has the prefix itself on sys.path.
+    homes = [os.path.realpath(one) for one in (interpreter.prefix, interpreter.base_prefix)]
+    ahead = (one for one in path[:first_own] if one not in homes)
+    folders = dict.fromkeys((environment.working_folder, *ahead))
     return [one for one in folders if one not in interpreter.sites and not one.startswith(standard)]
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def _module_in(folder: str, module: str) -> str | None:
@@ -78,13 +76,13 @@ def _module_in(folder: str, module: str) -> str | None:
     # A folder without __init__.py loses to a real package, wherever that is.
     if os.path.isfile(os.path.join(base, "__init__.py")):
         return base
-    return next(filter(os.path.isfile, (f"{base}.py", f"{base}.so")), None)
+    return next(filter(os.path.isfile, (f"{base}.py", f"{base}.so", f"{base}.pyd")), None)
 
 
 def _has_natives(path: str) -> bool:
     if os.path.isfile(path):
         return not path.endswith(".py")
-    return any(".so" in name for _, _, names in os.walk(path) for name in names)
+    return any(NATIVE_FILE.search(name) for _, _, names in os.walk(path) for name in names)
 
 
 RULE = Rule(

@@ -1,10 +1,11 @@
 """Works out, in the loader model, which libraries a hook must preload to cure some faults."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fixenv.environment.linking import apply_preloads
-from fixenv.model.hooks import Preload
+from fixenv.model.distribution import Distribution
+from fixenv.model.hooks import Preload, Setup
 from fixenv.model.loading import Problem
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
@@ -16,7 +17,10 @@ def working_copy(evidence: Evidence, faults: Sequence[Fault]) -> tuple[str, ...]
     """Another copy of the library behind `faults` that cures them, after those that it needs."""
     problem = faults[0].problem
     for copy in evidence.survey.copies_on_machine(problem.soname):
-        libraries = _with_dependencies(evidence, copy) if copy != problem.library else ()
+        is_unwanted = any(one.holds(copy) for one in evidence.survey.superseded_toolkits)
+        libraries = (
+            () if is_unwanted or copy == problem.library else _with_dependencies(evidence, copy)
+        )
         if libraries and cures(evidence, faults, preload_for(evidence, faults, libraries)):
             return libraries
     return ()
@@ -31,19 +35,31 @@ def preload_for(evidence: Evidence, faults: Sequence[Fault], libraries: Sequence
         for one in evidence.survey.linkage.loads
         if set(intruders) & set(one.load.files)
     }
-    users = {responsible, *(fault.user for fault in faults), *rivals}
-    modules = {
-        module.partition(".")[0]
-        for user in users
-        if not user.is_library_only or user is responsible
-        for module in evidence.survey.modules_of(user) or user.top_level
-    }
     return Preload(
         responsible.name,
         tuple(dict.fromkeys(libraries)),
-        tuple(sorted(modules)),
+        modules_of(evidence, responsible, (*(fault.user for fault in faults), *rivals)),
         intruder=next(iter(intruders), ""),
+        setup=_setup_for(evidence, libraries),
     )
+
+
+def modules_of(
+    evidence: Evidence, responsible: Distribution, others: Iterable[Distribution]
+) -> tuple[str, ...]:
+    """The imports that a hook must come before."""
+    users = (responsible, *(one for one in others if not one.is_library_only))
+    modules = (
+        module for one in users for module in evidence.survey.modules_of(one) or one.top_level
+    )
+    return tuple(sorted({module.partition(".")[0] for module in modules}))
+
+
+def _setup_for(evidence: Evidence, libraries: Sequence[str]) -> Setup | None:
+    for toolkit in evidence.survey.toolkits if evidence.environment.conda else ():
+        if toolkit.script and any(map(toolkit.holds, libraries)):
+            return Setup(toolkit.script, toolkit.recipe.variables)
+    return None
 
 
 def cures(evidence: Evidence, faults: Sequence[Fault], preload: Preload) -> bool:

@@ -42,7 +42,8 @@ def bare_probes(survey: Survey, results: Sequence[ProbeResult]) -> list[Probe]:
     variables = survey.environment.variables
     if "bare" not in variables:
         return []
-    folders = [os.path.realpath(one) for one in survey.loader.folders_named_by(variables["caller"])]
+    named, kept = (survey.loader.folders_named_by(variables[one]) for one in variables)
+    folders = [os.path.realpath(one) for one in named if one not in kept]
     return [
         replace(result.probe, launch="bare")
         for result in results

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fixenv.binaries.demangle import demangle
+from fixenv.catalog.recipes import matches
 from fixenv.model.environment import Environment
 from fixenv.model.loading import Problem
 from fixenv.model.probes import ProbeResult
@@ -17,16 +19,38 @@ _LONGEST_NAME = 160
 
 def describe_faults(evidence: Evidence, faults: Sequence[Fault]) -> tuple[str, ...]:
     """One line for each library at fault, with the first file that needs it."""
-    lines = []
+    lines, refused = [], {path for one in evidence.results for path, _ in one.failed_loads}
+
+    def prominence(problem: Problem) -> tuple[bool, int, str]:
+        # The file that Windows' own message names is the one that the user will recognise.
+        start = next(iter(problem.chain), "")
+        return bool(start) and start not in refused, len(problem.chain), start
+
     for group in grouped(faults, lambda one: (one.problem.kind, one.problem.soname)).values():
         others = len({one.problem.needed_by for one in group}) - 1
-        line = describe_problem(evidence.environment, group[0].problem)
+        problem = min((_from_entry(evidence, one) for one in group), key=prominence)
+        line = describe_problem(evidence.environment, problem)
         lines.append(f"{line}; {count(others, 'more file')} alike" if others else line)
     return shortened(lines, "library problem")
 
 
+def _from_entry(evidence: Evidence, fault: Fault) -> Problem:
+    """Start a chain at the last DLL that the import asks for by itself."""
+    patterns, chain = evidence.catalog.recipe(fault.user.name).loads_dlls, fault.problem.chain
+    asked = {file.path for file in fault.user.natives if matches(file.name, patterns)}
+    start = max((place for place, path in enumerate(chain) if path in asked), default=0)
+    return replace(fault.problem, chain=chain[start:])
+
+
 def describe_problem(environment: Environment, problem: Problem) -> str:
     file = environment.shown(problem.needed_by)
+    if problem.chain:
+        file = " \u2192 ".join(
+            (environment.shown(problem.chain[0]), *map(os.path.basename, problem.chain[1:]))
+        )
+    if problem.kind == "library" and problem.chain:
+        other = f"; {problem.detail} is for another processor" if problem.detail else ""
+        return f"{file} \u2192 {problem.soname} (not found{other})"
     if problem.kind == "library":
         other = f" ({problem.detail} is for another platform)" if problem.detail else ""
         return f"{file} needs {problem.soname}, which the loader does not find{other}"

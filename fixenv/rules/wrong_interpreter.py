@@ -1,8 +1,8 @@
 import glob
 import os
-import shlex
 from collections.abc import Iterator
 
+from fixenv.host.paths import command_line
 from fixenv.model.environment import Launcher
 from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence
@@ -11,7 +11,7 @@ from fixenv.rules.wording import describe_failure
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    python = shlex.quote(evidence.environment.interpreter.executable)
+    python = command_line([evidence.environment.interpreter.executable])
     for launcher in evidence.environment.launchers:
         fact = f"{launcher.path} starts {launcher.python}"
         advice = f"Install packages with `{python} -m pip`, or with uv."
@@ -35,8 +35,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _has_module(launcher: Launcher, module: str) -> bool:
-    stem = os.path.join(glob.escape(launcher.prefix), "lib", "python*", "*-packages", module)
-    return bool(glob.glob(stem) or glob.glob(f"{stem}.*"))
+    sites = ("lib/python*/*-packages", "Lib/site-packages")
+    stems = (os.path.join(glob.escape(launcher.prefix), site, module) for site in sites)
+    return any(glob.glob(stem) or glob.glob(f"{stem}.*") for stem in stems)
 
 
 RULE = Rule(

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator
 
 from fixenv.binaries.symbols import PYTHON
@@ -11,11 +12,15 @@ from fixenv.rules.wording import describe_failure, describe_faults, describe_fil
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     interpreter = evidence.environment.interpreter
+    owner_of = evidence.environment.owner_of
     faults = evidence.by_distribution(
         fault
         for fault in evidence.faults
         if fault.problem.soname == PYTHON
-        or (fault.problem.kind == "foreign" and fault.problem.library == fault.problem.needed_by)
+        or (
+            fault.problem.kind == "foreign"
+            and owner_of(fault.problem.library) is owner_of(fault.problem.needed_by)
+        )
     )
     for distribution in evidence.environment.active.values():
         if distribution.name in evidence.culprits:
@@ -57,11 +62,11 @@ def _stranded_modules(evidence: Evidence, distribution: Distribution) -> list[st
         for module, paths in (distribution.modules.items() if distribution.natives else ())
         if not is_expendable(module.replace(".", "/"))
         and not any(
-            path.endswith(f"/{module.rpartition('.')[2]}{end}")
+            os.path.basename(path) == module.rpartition(".")[2] + end
             for path in paths
             for end in suffixes
         )
-        and not any(path.endswith("/__init__.py") for path in paths)
+        and not any(os.path.basename(path) == "__init__.py" for path in paths)
     ]
 
 

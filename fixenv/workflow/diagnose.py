@@ -8,9 +8,12 @@ from fixenv.environment.observe import observe
 from fixenv.environment.probing import run_probes
 from fixenv.environment.survey import Survey
 from fixenv.environment.target import Target
+from fixenv.model.errors import FixenvError
 from fixenv.model.options import DiagnosisOptions
+from fixenv.model.probes import ProbeResult
 from fixenv.model.progress import Progress
 from fixenv.model.text import listing
+from fixenv.rules.dll_tracing import chain_probe, trial_probes
 from fixenv.rules.judging import Diagnosis, judge
 from fixenv.rules.questions import bare_probes, first_probes
 
@@ -26,6 +29,12 @@ class Examiner:
     def survey(self) -> Survey:
         self.progress.working("Reading the environment")
         environment = observe(self.target.executable, self.variables)
+        if not (environment.interpreter.is_runnable or self.options.static):
+            system = environment.interpreter.markers["platform_system"].replace("Darwin", "macOS")
+            raise FixenvError(
+                f"{environment.interpreter.prefix} is for {system}, so it cannot be run here",
+                f"`fixenv diagnose --static` reads its files. For more, run fixenv on {system}.",
+            )
         return Survey(environment, self.catalog, deep=self.options.deep)
 
     def diagnose(self, survey: Survey, repaired: Collection[str] = ()) -> Diagnosis:
@@ -38,6 +47,19 @@ class Examiner:
             self.progress.working(f"Trying {listing(one.subject for one in probes) or 'nothing'}")
             results = run_probes(environment, probes, limit)
             results += run_probes(environment, bare_probes(survey, results), limit)
+            results = [self._traced(survey, result) for result in results]
             diagnosis = judge(survey, results) if results else diagnosis
         kept = (finding for finding in diagnosis.findings if not self.options.ignores(finding))
         return replace(diagnosis, findings=tuple(kept))
+
+    def _traced(self, survey: Survey, result: ProbeResult) -> ProbeResult:
+        """Where a DLL did not start, find out which, and whether another copy of one would do."""
+        if (probe := chain_probe(survey, result)) is None:
+            return result
+        self.progress.working(f"Loading the DLLs of {probe.subject} one at a time")
+        environment, limit = survey.environment, self.options.time_limit
+        [chain] = run_probes(environment, [probe], limit)
+        result = replace(result, stopper=next(iter(chain.refused_files), None))
+        trials = run_probes(environment, trial_probes(survey, result), limit)
+        copies = (trial.probe.preloads[0] for trial in trials if not trial.failed)
+        return replace(result, better_copy=next(copies, ""))

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fixenv.environment.interpreter import inspect_interpreter
+from fixenv.environment.prefixes import prefix_holding
 from fixenv.environment.target import Target
+from fixenv.execution.clearance import require_idle
 from fixenv.execution.journal import Journal, read_journals, store_of
 from fixenv.execution.lock import is_locked, locked
 from fixenv.execution.undo import changes_since, discard_backup, last_undoable, roll_back
@@ -17,7 +19,7 @@ def prefix_of(target: Target, variables: Mapping[str, str]) -> Path:
     try:
         return Path(inspect_interpreter(target.executable, variables).prefix)
     except FixenvError:
-        guess = Path(target.executable).parent.parent
+        guess = Path(prefix_holding(target.executable))
         if store_of(guess).is_dir():
             return guess
         raise
@@ -42,6 +44,7 @@ def undo(journal: Journal, *, force: bool = False) -> None:
         if last_undoable(journal.prefix) != journal:
             raise FixenvError("another fixenv changed the environment meanwhile", "Try again.")
         require_undoable(journal, force=force)
+        require_idle([str(journal.prefix / name) for move in journal.moves for name in move.files])
         roll_back(journal, "rolled-back" if journal.state == "running" else "undone")
 
 

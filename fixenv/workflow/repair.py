@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from fixenv.environment.observe import observe
+from fixenv.execution.clearance import require_permission
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
 from fixenv.execution.undo import roll_back
@@ -77,6 +78,7 @@ def repair(
         return Repair("healthy", remaining=diagnosis.findings)
     if mode != "dry-run":
         _require_thawed(diagnosis.survey.environment)
+        require_permission(diagnosis.survey.environment.interpreter)
     with download_folders() as (folder, cache):
         supply = Supply(diagnosis.survey.environment, options, folder, cache, examiner.progress)
         return _Run(examiner, options, mode, operator, supply).start(diagnosis)
@@ -105,6 +107,7 @@ class _Run:
             is_fine = refusal == "no-repair" and not diagnosis.errors
             return Repair("healthy" if is_fine else refusal, (plan,), diagnosis.findings)
         environment = diagnosis.survey.environment
+        require_permission(environment.interpreter, plan)
         pip = self._pip_for(environment, plan)
         with locked(Path(environment.interpreter.prefix)):
             _require_unchanged(environment)
@@ -228,5 +231,5 @@ def _require_thawed(environment: Environment) -> None:
     if environment.conda and environment.conda.is_frozen:
         raise FixenvError(
             "this conda environment is marked as frozen, so it was left alone",
-            f"If it is yours to change, delete {environment.conda.prefix}/conda-meta/frozen.",
+            f"If it is yours to change, delete {environment.conda.path_of('conda-meta/frozen')}.",
         )

@@ -1,6 +1,5 @@
 """Real conda programs, and a local channel of miniature packages for them to work on."""
 
-import fcntl
 import functools
 import hashlib
 import io
@@ -18,10 +17,10 @@ import pytest
 from tests.support.driving import run_program
 from tests.support.lab import Lab
 from tests.support.miniatures import dist_info
-from tests.support.tools import CACHE, run
+from tests.support.tools import alone, run
 
 PROGRAMS = ("conda", "mamba", "micromamba")
-SUBDIR = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
+SUBDIR = "linux-aarch64" if platform.machine() == "aarch64" else "linux-64"
 PYTHON = "{}.{}".format(*sys.version_info)
 SITE = f"lib/python{PYTHON}/site-packages"
 
@@ -31,10 +30,7 @@ def program(name):
     """conda, mamba, micromamba or pwsh, installed from conda-forge on first use."""
     if not shutil.which("micromamba"):
         pytest.skip("micromamba is not installed")
-    prefix = CACHE / "conda-tools"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "conda-tools.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with alone("conda-tools") as prefix:
         if not (prefix / "bin" / name).exists():
             packages = ("conda-libmamba-solver", "powershell", *PROGRAMS)
             run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", *packages)
@@ -92,7 +88,6 @@ class CondaLab(Lab):
 
     def __init__(self, folder, kind="micromamba", name="env"):
         self.channel = folder / "channel"
-        self._index = {}
         super().__init__(folder, name=name)
         home = folder / "home"
         home.mkdir(exist_ok=True)
@@ -119,17 +114,7 @@ class CondaLab(Lab):
         depends = [*depends, *(["python"] if is_python else [])]
         index.update(name=name, version=version, build=build, depends=list(depends), subdir=SUBDIR)
         index.setdefault("build_number", 0)
-        archive = self.channel / SUBDIR / f"{name}-{version}-{build}.tar.bz2"
-        content = _pack(files, index)
-        for subdir in (SUBDIR, "noarch"):
-            (self.channel / subdir).mkdir(parents=True, exist_ok=True)
-        archive.write_bytes(content)
-        hashes = {kind: hashlib.new(kind, content).hexdigest() for kind in ("md5", "sha256")}
-        self._index[archive.name] = {**index, **hashes, "size": len(content)}
-        for subdir, packages in ((SUBDIR, self._index), ("noarch", {})):
-            repodata = {"info": {"subdir": subdir}, "packages": packages}
-            (self.channel / subdir / "repodata.json").write_text(json.dumps(repodata))
-        return archive
+        return publish(self.channel, files, index)
 
     def conda_install(self, package, **index):
         """Link a package with no solve, as `--no-deps` or a forced install does."""
@@ -142,6 +127,23 @@ class CondaLab(Lab):
             for path in self.prefix.glob("conda-meta/*.json")
             if not path.name.startswith("python-3")
         )
+
+
+def publish(channel, files, index):
+    """Add a package to a local channel, and return its archive."""
+    folder, content = channel / index["subdir"], _pack(files, index)
+    archive = folder / "{name}-{version}-{build}.tar.bz2".format(**index)
+    for one in (folder, channel / "noarch"):
+        if not one.exists():
+            one.mkdir(parents=True)
+            empty = {"info": {"subdir": one.name}, "packages": {}}
+            (one / "repodata.json").write_text(json.dumps(empty))
+    archive.write_bytes(content)
+    hashes = {kind: hashlib.new(kind, content).hexdigest() for kind in ("md5", "sha256")}
+    repodata = json.loads((folder / "repodata.json").read_text())
+    repodata["packages"][archive.name] = {**index, **hashes, "size": len(content)}
+    (folder / "repodata.json").write_text(json.dumps(repodata))
+    return archive
 
 
 def _pack(files, index):

@@ -13,10 +13,11 @@ from tests.support.tools import run
 PLATFORM_TAG = f"py3-none-linux_{platform.machine()}"
 
 # Just enough of CPython's stable ABI to be an extension module, without needing its headers.
-_EXTENSION = """
+EXTENSION = """
+typedef __PTRDIFF_TYPE__ Size;
 typedef struct {{ const char *name; void *function; int flags; const char *doc; }} Method;
-typedef struct {{ long count; void *type, *init; long index; void *copy; const char *name, *doc;
-                  long size; Method *methods; void *rest[4]; }} Module;
+typedef struct {{ Size count; void *type, *init; Size index; void *copy; const char *name, *doc;
+                  Size size; Method *methods; void *rest[4]; }} Module;
 void *PyModule_Create2(Module *, int), *PyLong_FromLong(long);
 static void *answer(void *self, void *unused) {{ return PyLong_FromLong(total()); }}
 static Method methods[] = {{{{"answer", answer, 4, 0}}, {{0}}}};
@@ -36,7 +37,7 @@ def library(soname="", *, defines=(), calls=(), links=(), module="", code="", **
     source += "".join(f"int {name}(void);\n" for name in calls)
     total = " + ".join(["0", *(f"{name}()" for name in calls)])
     source += f"__attribute__((used)) static int total(void) {{ return {total}; }}\n{code}\n"
-    source += _EXTENSION.format(name=module) if module else ""
+    source += EXTENSION.format(name=module) if module else ""
     return _compile(soname, source, tuple(links), **linking)
 
 
@@ -61,6 +62,7 @@ def _compile(soname, source, links, rpath="", runpath="", versions="", flags=())
 def dist_info(name, version, files, *, requires=(), tag=None):
     """`files` as bytes, together with the .dist-info folder that describes them."""
     content = {path: one.encode() if isinstance(one, str) else one for path, one in files.items()}
+    tag = tag or any(path.endswith((".dll", ".pyd")) for path in files) * "py3-none-win_amd64"
     tag = tag or (PLATFORM_TAG if any(".so" in path for path in files) else "py3-none-any")
     folder = f"{name.replace('-', '_')}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"

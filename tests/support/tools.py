@@ -1,11 +1,15 @@
 """Finds the programs and interpreters that the tests run, and the folder that caches downloads."""
 
+import contextlib
 import functools
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+from fixenv.host.access import try_lock
 
 CACHE = Path(os.environ.get("FIXENV_TEST_CACHE") or Path.home() / ".cache" / "fixenv-tests")
 
@@ -20,6 +24,16 @@ def run(*command, **options):
 
 def uv(*arguments, **options):
     return run(sys.executable, "-m", "uv", "--quiet", "--system-certs", *arguments, **options)
+
+
+@contextlib.contextmanager
+def alone(name):
+    """Keep the other test processes out while something in the cache is being made."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        while not try_lock(lock.fileno()):
+            time.sleep(0.2)
+        yield CACHE / name
 
 
 @functools.cache

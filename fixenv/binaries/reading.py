@@ -1,0 +1,71 @@
+"""What the readers of all binary formats share."""
+
+import contextlib
+import functools
+import os
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import BinaryIO, TypeVar
+
+from fixenv.binaries.formats import BinaryError
+
+_CHUNK = 1 << 20
+Parsed = TypeVar("Parsed")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads, and never maps: a mapped file that was cut short kills its reader with SIGBUS."""
+
+    file: BinaryIO
+    size: int
+    order: str
+
+    def read(self, offset: int, length: int) -> bytes:
+        if length < 0 or offset < 0 or offset + length > self.size:
+            raise BinaryError("it is cut short")
+        self.file.seek(offset)
+        return self.file.read(length)
+
+    def unpack(self, layout: str, offset: int) -> tuple[int, ...]:
+        layout = self.order + layout
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def text(self, offset: int) -> bytes:
+        """The string that starts here and ends with a zero."""
+        for length in (256, 1 << 16):
+            text, end, _ = self.read(offset, min(length, self.size - offset)).partition(b"\0")
+            if end:
+                return text
+        raise BinaryError("its tables are corrupt")
+
+    def strings_among(self, wanted: tuple[bytes, ...], start: int, size: int) -> set[bytes]:
+        found: set[bytes] = set()
+        overlap = max(map(len, wanted))
+        with contextlib.suppress(BinaryError):
+            for offset in range(start, start + size, _CHUNK):
+                window = self.read(offset, min(_CHUNK + overlap, start + size - offset))
+                found.update(text for text in wanted if text in window)
+        return found
+
+
+def size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def read_once(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
+    """Wrap a parser, so that it raises only BinaryError and reads an unchanged file only once."""
+
+    @functools.cache
+    def cached(path: str, _identity: tuple[int, int, int]) -> Parsed:
+        return parse(path)
+
+    def read(path: str) -> Parsed:
+        try:
+            status = os.stat(path)
+            return cached(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+        except OSError as error:
+            raise BinaryError(f"it cannot be read ({error.strerror})") from error
+
+    return read

@@ -1,0 +1,29 @@
+"""What an environment's folder says of it."""
+
+import os
+
+from fixenv.environment.conda_places import is_conda_base
+from fixenv.environment.metadata import lines_of
+from fixenv.model.files import Files
+from fixenv.model.interpreter import Kind
+
+
+def kind_of(prefix: str, *, is_virtual: bool) -> Kind:
+    if is_virtual:
+        return "venv"
+    if is_conda_base(prefix):
+        return "conda-base"
+    return "conda" if os.path.isdir(os.path.join(prefix, "conda-meta")) else "system"
+
+
+def settings_of(prefix: str) -> dict[str, str]:
+    """What a virtual environment's pyvenv.cfg says."""
+    lines = lines_of(Files().read(os.path.join(prefix, "pyvenv.cfg")))
+    return {key.strip().lower(): text.strip() for key, _, text in (o.partition("=") for o in lines)}
+
+
+def prefix_holding(python: str) -> str:
+    """On Windows only a virtual environment keeps its interpreter in a subfolder."""
+    folder = os.path.realpath(os.path.dirname(python))
+    is_subfolder = os.path.basename(folder).lower() in ("bin", "scripts")
+    return os.path.dirname(folder) if is_subfolder else folder

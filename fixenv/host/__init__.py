@@ -1,0 +1,1 @@
+"""What differs with the operating system that fixenv itself runs on."""

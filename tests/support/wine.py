@@ -1,0 +1,220 @@
+"""Real Windows Pythons and conda from conda-forge, run by Wine, or natively on Windows."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.conda import publish
+from tests.support.driving import run_program
+from tests.support.lab import Lab
+from tests.support.tools import CACHE, alone, run, uv
+
+IS_NATIVE = sys.platform == "win32"
+ROOT = Path(__file__).parents[2]
+# With "n", Wine takes only Microsoft's C++ runtime, so that a missing one really is missing.
+_RUNTIME = "msvcp140,msvcp140_1,msvcp140_2,vcruntime140,vcruntime140_1,vcomp140,concrt140"
+_WINE_VARIABLES = {
+    "WINEPREFIX": str(CACHE / "wine"),
+    "WINEARCH": "win64",
+    "WINEDEBUG": "-all",
+    "WINEDLLOVERRIDES": f"mscoree=;mshtml=;winemenubuilder.exe=d;winedbg.exe=d;{_RUNTIME}=n",
+    "LC_ALL": "C.UTF-8",
+}
+VARIABLES = {} if IS_NATIVE else _WINE_VARIABLES
+
+
+@functools.cache
+def wine():
+    """The words that start a Windows program."""
+    if IS_NATIVE:
+        return ()
+    # Debian's own wrapper complains at every start that 32-bit Wine is missing.
+    found = shutil.which("/usr/lib/wine/wine64") or shutil.which("wine64") or shutil.which("wine")
+    return (found,) if found else pytest.skip("Wine is not installed")
+
+
+def spelled(path):
+    """A path as a Windows program sees it."""
+    return str(path) if IS_NATIVE else "Z:" + str(path).replace("/", "\\")
+
+
+def address(path):
+    return path.as_uri() if IS_NATIVE else path.as_uri().replace("file://", "file:///Z:")
+
+
+def run_windows(*command):
+    return run(*wine(), *command, env={**os.environ, **VARIABLES}, stdin=subprocess.DEVNULL)
+
+
+@contextlib.contextmanager
+def running():
+    """Keep Wine's services up. Otherwise each program starts them, and they hold its pipes open."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    options = {"env": {**os.environ, **VARIABLES}, **quiet}
+    with alone("wine") as prefix:
+        if not (IS_NATIVE or (prefix / "ready").exists()):
+            subprocess.run([*wine(), "winecfg", "-v", "win10"], check=True, **options)
+            (prefix / "ready").touch()
+        keeper = subprocess.Popen([*wine(), "cmd"], stdin=subprocess.PIPE, **options)
+        subprocess.run([*wine(), "cmd", "/c", "exit"], check=True, **options)
+    with keeper:
+        yield
+        keeper.communicate(b"exit\r\n")
+
+
+@functools.cache
+def conda_forge(name, *specs):
+    """A cached Windows environment."""
+    if not shutil.which("micromamba"):
+        pytest.skip("micromamba is not installed")
+    with alone(f"windows-{name}") as prefix:
+        if not (prefix / "ready").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            options = ("--platform", "win-64", "-c", "conda-forge", "--no-pyc")
+            variables = {**os.environ, "MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
+            run("micromamba", "create", "-yq", "-p", prefix, *options, *specs, env=variables)
+            if not IS_NATIVE:
+                _mend(prefix)
+            (prefix / "ready").touch()
+    return prefix
+
+
+def _mend(prefix):
+    # Made from Linux, pure Python packages land in lib/, which then hides Lib/.
+    for site in prefix.glob("lib/python*/site-packages"):
+        shutil.copytree(site, prefix / "Lib" / "site-packages", dirs_exist_ok=True)
+    for name in ("lib", "bin"):
+        shutil.rmtree(prefix / name, ignore_errors=True)
+    # Wine never answers the query that this module makes.
+    (prefix / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
+
+
+def base_python(version="3.10"):
+    return conda_forge(version, f"python={version}")
+
+
+def conda_program():
+    prefix = conda_forge("conda", "python=3.13", "conda", "conda-libmamba-solver")
+    with alone("windows-conda"):
+        if not (prefix / "compiled").exists():
+            run_windows(
+                prefix / "python.exe",
+                "-m",
+                "compileall",
+                "-qq",
+                spelled(prefix / "Lib/site-packages"),
+            )
+            (prefix / "compiled").touch()
+    return prefix / "Scripts" / "conda.exe"
+
+
+@functools.cache
+def host_python():
+    """A Windows Python in which this checkout of fixenv runs."""
+    if IS_NATIVE:
+        return Path(sys.executable)
+    wanted = [one for one in importlib.metadata.requires("fixenv") if "extra ==" not in one]
+    key = hashlib.sha256(repr((str(ROOT), wanted)).encode()).hexdigest()[:8]
+    with alone(f"windows-host-{key}") as prefix:
+        site, python = prefix / "Lib" / "site-packages", prefix / "Scripts" / "python.exe"
+        if not (site / "fixenv.pth").exists():
+            make_venv(prefix, base_python())
+            install_from_index(site, *wanted)
+            run_windows(python, "-m", "compileall", "-qq", spelled(site))
+            (site / "fixenv.pth").write_text(spelled(ROOT))
+    return python
+
+
+def install_from_index(site, *requirements):
+    platform = ("--python-platform", "windows", "--python-version", "3.10")
+    uv("pip", "install", *platform, "--target", site, *requirements)
+
+
+def make_venv(prefix, base):
+    """What `python -m venv --without-pip` does, less the seconds that it takes under Wine."""
+    (prefix / "Lib" / "site-packages").mkdir(parents=True, exist_ok=True)
+    (prefix / "Scripts").mkdir(exist_ok=True)
+    shutil.copy(base / "Lib/venv/scripts/nt/python.exe", prefix / "Scripts")
+    version = next(base.glob("conda-meta/python-3*")).name.split("-")[1]
+    settings = (
+        f"home = {spelled(base)}\ninclude-system-site-packages = false\nversion = {version}\n"
+    )
+    (prefix / "pyvenv.cfg").write_text(settings, encoding="utf-8")
+
+
+def clone(base, prefix):
+    def link(source, destination):
+        try:
+            os.link(source, destination)
+        except OSError:
+            shutil.copy2(source, destination)
+
+    ignored = shutil.ignore_patterns("*.pdb", "ready")
+    shutil.copytree(base, prefix, copy_function=link, ignore=ignored)
+    return prefix
+
+
+class WindowsLab(Lab):
+    """A Windows venv, or with `is_conda` a conda environment, and fixenv as a Windows program."""
+
+    def __init__(self, folder, base=None, *, name="env", is_conda=False):
+        self.base, self.is_conda = base or base_python(), is_conda
+        super().__init__(folder, name=name)
+        self.python = self.prefix / ("" if is_conda else "Scripts") / "python.exe"
+        self.channel = folder / "channel"
+        for group in (self.variables, self.job_variables):
+            for name in [one for one in group if one.startswith(("SSL_", "XDG_", "REQUESTS_"))]:
+                del group[name]
+        self.set_everywhere(**VARIABLES, PYTHONIOENCODING="utf-8")
+        self.variables.update(
+            PIP_CONFIG_FILE="nul",
+            PIP_FIND_LINKS=address(self.index),
+            XDG_CACHE_HOME=spelled(folder / "cache"),
+        )
+
+    def create(self, python, options):
+        clone(self.base, self.prefix) if self.is_conda else make_venv(self.prefix, self.base)
+
+    @property
+    def site(self):
+        return self.prefix / "Lib" / "site-packages"
+
+    def command(self, command, *arguments):
+        words = super().command(command, *arguments)[1:]
+        folder = str(self.root)
+        return [*wine(), host_python(), *(one.replace(folder, spelled(folder)) for one in words)]
+
+    def start(self, *command, variables=None):
+        return run_program([*wine(), *command], variables or self.job_variables, self.folder)
+
+    def run(self, code):
+        return self.start(self.python, "-B", "-c", code)
+
+    def put_on_path(self, folder):
+        """For fixenv only, as in a terminal that is set up when the job's launcher is not."""
+        name = "PATH" if IS_NATIVE else "WINEPATH"
+        self.variables[name] = ";".join(filter(None, (spelled(folder), self.variables.get(name))))
+
+    def conda_publish(self, name, version, files):
+        index = {"name": name, "version": version, "build": "0", "build_number": 0}
+        index.update(depends=[], subdir="win-64")
+        return publish(self.channel, files, index), index
+
+    def use_conda(self):
+        """Give fixenv conda.exe, and the environment a package from the local channel."""
+        archive, index = self.conda_publish("marker", "1", {})
+        record = {**index, "url": address(archive), "fn": archive.name, "files": []}
+        self.write(self.prefix / "conda-meta" / "marker-1-0.json", json.dumps(record))
+        self.write("condarc", f"channels: ['{address(self.channel)}']\n")
+        self.set_everywhere(
+            CONDA_EXE=spelled(conda_program()), CONDARC=spelled(self.root / "condarc")
+        )
