@@ -3,28 +3,50 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from fixenv.installers.places import home_folder
+
 _ABANDONED_AFTER = 2 * 24 * 3600
+
+
+def cache_folder(variables: Mapping[str, str], platform: str = sys.platform) -> str | None:
+    """None for a user with no home. The folder may not exist, nor be writable."""
+    home = home_folder(variables, is_windows=platform == "win32")
+    bases = (
+        variables.get("XDG_CACHE_HOME", ""),
+        variables.get("LOCALAPPDATA", "") if platform == "win32" else "",
+        os.path.join(home, ".cache"),
+    )
+    return next((os.path.join(base, "fixenv") for base in bases if os.path.isabs(base)), None)
 
 
 @contextlib.contextmanager
 def download_folders() -> Iterator[tuple[str, str]]:
     """A scratch folder, and the user's cache that it is in: /tmp is often too small for CUDA."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.path.abspath(os.path.join(home, "fixenv"))
-    try:
-        os.makedirs(cache, exist_ok=True)
-        for old in Path(cache).glob("run-*"):
-            # A run that was killed could not clear up after itself.
+    cache, scratch = cache_folder(os.environ), None
+    if cache:
+        with contextlib.suppress(OSError):
+            os.makedirs(cache, exist_ok=True)
+            _clear_abandoned(cache)
+            scratch = _scratch("run-", cache)
+    with scratch or _scratch("fixenv-", None) as folder:
+        yield folder, cache if cache and scratch else folder
+
+
+def _scratch(prefix: str, parent: str | None) -> "tempfile.TemporaryDirectory[str]":
+    # Windows cannot delete a wheel that is still open, and that is no reason to fail.
+    return tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
+
+
+def _clear_abandoned(cache: str) -> None:
+    """A run that was killed could not clear up after itself."""
+    for old in Path(cache).glob("run-*"):
+        # Another fixenv may be removing it too.
+        with contextlib.suppress(OSError):
             if time.time() - old.stat().st_mtime > _ABANDONED_AFTER:
                 shutil.rmtree(old, ignore_errors=True)
-        scratch = tempfile.TemporaryDirectory(prefix="run-", dir=cache)
-    except OSError:
-        scratch = tempfile.TemporaryDirectory(prefix="fixenv-")
-        cache = scratch.name
-    with scratch as folder:
-        yield folder, cache

@@ -1,63 +1,39 @@
 """Lists and fetches wheels through pip, which brings the user's certificates, proxy and logins."""
 
 import json
-import os
-import re
-import subprocess
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import Version
-
-from fixenv.environment.children import run_child, started
 from fixenv.environment.tags import accepted_tags
-from fixenv.installers.pip_process import PIP, complaint_in, target_options
-from fixenv.installers.sources import Source, is_local, local_path
+from fixenv.installers.failures import Failure, download_failure, listing_failures
+from fixenv.installers.links import Link, Listing, read_links
+from fixenv.installers.pip_process import target_options
+from fixenv.installers.pip_watching import Transcript, watch_pip
+from fixenv.installers.places import is_local
+from fixenv.installers.sources import Source, only_page
+from fixenv.installers.wheel_cache import cache_key, open_wheel_cache
+from fixenv.installers.wheel_metadata import metadata_of_wheel
 from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.model.interpreter import Interpreter
 from fixenv.model.progress import Progress
 
-_TIME_LIMIT = 900
-# pip has no command that lists files, but its debug log has long had these lines.
-_FOUND = re.compile(r"^\s*Found link (\S+)(?: \(from (\S+)\))?", re.MULTILINE)
-_FOUND_LOCALLY = re.compile(r"^\s*Local files found: (.*)", re.MULTILINE)
-_NOT_FETCHED = re.compile(r"^\s*Could not fetch URL (\S+): (.*) - skipping", re.MULTILINE)
-_PROGRESS = re.compile(r"Progress (\d+) of (\d+)")
-_FINAL_ANSWER = re.compile(
-    r"\b(40[134]|410)\b.*(Client Error|while getting)|HTTP error (40[134]|410)"
-)
+__all__ = ["Finder", "Link", "Listing", "UnusableWheelError"]
+
+_PATIENCE = 300.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 16.0
 
 
 class UnusableWheelError(FixenvError):
     """This wheel cannot be had or used, and trying again will not help."""
 
 
-@dataclass(frozen=True)
-class Link:
-    name: str
-    version: Version
-    filename: str
-    url: str
-    source: Source
-    origin: str
-    """Where it is from, as a plan shows it."""
-    platforms: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Listing:
-    links: tuple[Link, ...]
-    """Wheels for this interpreter. For each version, the best suited comes first."""
-    refusals: tuple[str, ...]
-    outages: tuple[str, ...]
-
-
 class Finder:
-    """Remembers its answers, and keeps what it downloads in `folder`."""
+    """Remembers its answers, and hands out each wheel in a folder of its own under `folder`.
+
+    `variables` are those of `finding_variables`. `patience` is how long pip may stay silent.
+    """
 
     def __init__(
         self,
@@ -65,37 +41,28 @@ class Finder:
         variables: Mapping[str, str],
         folder: str,
         progress: Progress,
+        *,
+        patience: float | None = None,
     ) -> None:
         self._interpreter = interpreter
-        self._variables = variables
+        self._variables = {**variables, **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), folder)}
         self._folder = folder
         self._progress = progress
+        self._patience = patience or max(_PATIENCE, 2 * _number(variables.get("PIP_TIMEOUT")))
+        self._cache = open_wheel_cache(variables)
         self._listings: dict[tuple[Source, str], Listing] = {}
-        self._files: dict[Link, str] = {}
+        self._files: dict[Link, Path] = {}
         self._sizes: dict[Link, int] = {}
+        self._failures: dict[Link, Failure] = {}
+        self._readable_in_part: set[Link] = set()
         self._requirements: dict[Link, tuple[str, ...]] = {}
 
     def list_wheels(self, source: Source, name: str) -> Listing:
+        if not source.serves(name):
+            return Listing((), (), ())
         if (source, name) not in self._listings:
             self._progress.working(f"Looking for {name} in {source.label}")
-            command = [
-                *PIP,
-                "index",
-                "versions",
-                "-vv",
-                *target_options(self._interpreter),
-                "--",
-                name,
-            ]
-            finished = run_child(command, self._variables_for(source), _TIME_LIMIT)
-            output = finished.output + finished.errors
-            if finished.status and "location(s) to search" not in output:
-                raise FixenvError(
-                    f"pip failed: {complaint_in(output)}", "Check pip's configuration."
-                )
-            self._listings[source, name] = self._parse(
-                source, name, output, finished.status is None
-            )
+            self._listings[source, name] = self._list(source, name)
         return self._listings[source, name]
 
     def size_of(self, link: Link) -> int:
@@ -103,105 +70,138 @@ class Finder:
         return self._sizes[link]
 
     def fetch(self, link: Link, limit: int | None = None) -> str | None:
-        """Download a wheel and return its path, or None if it is larger than `limit`."""
-        is_remote = not is_local(link.url)
-        if link in self._files or (limit is not None and self._sizes.get(link, 0) > limit):
-            return self._files.get(link)
-        self._progress.working(f"Fetching {link.filename}")
-        folder = tempfile.mkdtemp(dir=self._folder)
-        command = [*PIP, "download", "--progress-bar=raw", "--dest", folder, *self._request(link)]
-        lines = []
-        variables = {**self._variables_for(link.source), "TMPDIR": self._folder}
-        with started(command, variables, subprocess.PIPE, subprocess.STDOUT) as process:
-            for raw in process.stdout or ():
-                line = raw.decode(errors="replace")
-                if not (is_remote and (progress := _PROGRESS.match(line))):
-                    lines.append(line)
-                    continue
-                done, total = int(progress[1]), int(progress[2])
-                self._sizes[link] = total
-                if limit is not None and total > limit:
-                    return None
-                self._progress.downloading(link.filename, done, total)
-            process.wait()
-        saved = list(Path(folder).glob("*.whl"))
-        if process.returncode or not saved:
-            raise _failure(link, "".join(lines))
-        self._files[link], self._sizes[link] = str(saved[0]), saved[0].stat().st_size
-        return self._files[link]
+        """Download a wheel and return its path, or None if it is remote and larger than `limit`."""
+        if link not in self._files and not self._exceeds(link, limit):
+            self._progress.working(f"Fetching {link.filename}")
+            self._persist(link, lambda: self._download(link, limit))
+        return None if self._exceeds(link, limit) else str(self._files[link])
 
     def requirements_of(self, link: Link) -> tuple[str, ...]:
-        """What a large wheel requires, read by range requests where the server allows."""
+        """What a large wheel requires, read without the rest of it where the server allows."""
         if link not in self._requirements:
             self._progress.working(f"Reading the requirements of {link.filename}")
-            folder = tempfile.mkdtemp(dir=self._folder)
-            report = Path(folder, "report.json")
-            command = [
-                *(*PIP, "install", "--dry-run", "--ignore-installed", "--use-feature=fast-deps"),
-                *("--no-user", "--target", folder, "--report", str(report), *self._request(link)),
-            ]
-            finished = run_child(command, self._variables_for(link.source), _TIME_LIMIT)
-            if finished.status != 0:
-                raise _failure(link, finished.output + finished.errors)
-            metadata = json.loads(report.read_bytes())["install"][0]["metadata"]
-            self._requirements[link] = tuple(metadata.get("requires_dist", ()))
+            if link in self._readable_in_part and link not in self._files:
+                self._persist(link, lambda: self._read_in_part(link))
+            else:
+                # pip would download all of it too, and then throw it away.
+                metadata = metadata_of_wheel(self.fetch(link) or "")
+                self._requirements[link] = tuple(metadata.get("requires_dist", ()))
         return self._requirements[link]
 
-    def _request(self, link: Link) -> list[str]:
+    def _list(self, source: Source, name: str) -> Listing:
+        arguments = ["index", "versions", "-vv", *target_options(self._interpreter), "--", name]
+        for _ in self._attempts():
+            transcript = watch_pip(arguments, self._variables_for(source), self._patience)
+            failures = listing_failures(transcript, source.label)
+            if not any(one.kind == "hiccup" for one in failures):
+                break
+        # An index says 404 of a package that it lacks, and so does a recipe's source of a page.
+        failures = [one for one in failures if one.status != 404 or not is_local(source.label)]
+        links = read_links(transcript.output, source, name, accepted_tags(self._interpreter))
+        return Listing(
+            tuple(link for link in links if not link.is_yanked),
+            tuple(one.cause for one in failures if one.kind == "final"),
+            tuple(one.cause for one in failures if one.kind != "final"),
+            tuple(link for link in links if link.is_yanked),
+        )
+
+    def _download(self, link: Link, limit: int | None) -> Failure | None:
+        key = cache_key(link, None)
+        path, transcript = self._receive(link, limit, key, stops_if_cached=not key)
+        if transcript.was_stopped and not self._exceeds(link, limit):
+            # Without a hash in the address, only the server's answer can name the entry.
+            path, transcript = self._receive(link, limit, cache_key(link, transcript.wheel))
+        if transcript.was_stopped:
+            return None
+        saved = sorted(path.parent.glob("*.whl"), key=lambda one: one == path)
+        if transcript.status != 0 or not saved:
+            return download_failure(transcript, is_remote=not is_local(link.url))
+        if saved[1:]:
+            # pip has preferred another build of this version to the cached one.
+            path.unlink()
+        self._files[link], self._sizes[link] = saved[0], saved[0].stat().st_size
+        if transcript.wheel and saved == [path]:
+            self._cache.store(cache_key(link, transcript.wheel), path)
+        return None
+
+    def _receive(
+        self, link: Link, limit: int | None, key: str, *, stops_if_cached: bool = False
+    ) -> tuple[Path, Transcript]:
+        """pip checks a cached file against the source's hash and the constraints, as any other."""
+
+        def should_stop(transcript: Transcript) -> bool:
+            if (answer := transcript.wheel) is None:
+                return False
+            self._sizes[link] = answer.size or 0
+            if transcript.has_metadata or answer.headers.get("accept-ranges") == "bytes":
+                self._readable_in_part.add(link)
+            if self._exceeds(link, limit):
+                return True
+            if transcript.received:
+                self._progress.downloading(link.filename, transcript.received, answer.size or 0)
+            return stops_if_cached and self._cache.has(cache_key(link, answer))
+
+        path = Path(tempfile.mkdtemp(dir=self._folder), link.filename)
+        self._cache.restore(key, path)
+        arguments = ["download", "--progress-bar=raw", "--dest", str(path.parent)]
+        return path, self._ask(link, arguments, should_stop)
+
+    def _read_in_part(self, link: Link) -> Failure | None:
+        # The report holds the wheel's address, tokens and all, so it must not linger.
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            report = Path(folder, "report.json")
+            arguments = [
+                *("install", "--dry-run", "--ignore-installed", "--use-feature=fast-deps"),
+                *("--progress-bar=raw", "--no-user", "--target", folder, "--report", str(report)),
+            ]
+            transcript = self._ask(link, arguments, lambda _: False)
+            if transcript.status != 0:
+                return download_failure(transcript, is_remote=True)
+            metadata = json.loads(report.read_bytes())["install"][0]["metadata"]
+        self._requirements[link] = tuple(metadata.get("requires_dist", ()))
+        return None
+
+    def _ask(
+        self, link: Link, arguments: Sequence[str], should_stop: Callable[[Transcript], bool]
+    ) -> Transcript:
         # Asked by name, pip checks the index's hash and uses the index's credentials.
-        wanted = local_path(link.url) if is_local(link.url) else f"{link.name}==={link.version}"
-        return ["--no-deps", *target_options(self._interpreter, link.platforms), "--", wanted]
+        wanted = link.url if is_local(link.url) else f"{link.name}==={link.version}"
+        options = ["--no-deps", *target_options(self._interpreter, link.platforms)]
+        variables = self._variables_for(link.source)
+        variables.update(only_page(variables, link.page) if link.page else {})
+        return watch_pip(
+            [*arguments, *options, "--", wanted], variables, self._patience, should_stop
+        )
+
+    def _persist(self, link: Link, attempt: Callable[[], Failure | None]) -> None:
+        """Try until it works or is hopeless. The planner asks often, so a failure is remembered."""
+        failure = self._failures.get(link)
+        for _ in () if failure else self._attempts():
+            failure = attempt()
+            if failure is None or failure.kind != "hiccup":
+                break
+        if failure:
+            self._failures[link] = failure
+            if failure.kind == "final":
+                raise UnusableWheelError(failure.cause)
+            raise SourceUnreachableError(f"could not download {link.filename}: {failure.cause}")
+
+    def _attempts(self) -> Iterator[None]:
+        yield
+        for number in range(int(_number(self._variables.get("PIP_RETRIES")))):
+            time.sleep(min(_FIRST_PAUSE * 2**number, _LONGEST_PAUSE))
+            yield
+
+    def _exceeds(self, link: Link, limit: int | None) -> bool:
+        return limit is not None and not is_local(link.url) and self._sizes.get(link, 0) > limit
 
     def _variables_for(self, source: Source) -> dict[str, str]:
         return {**self._variables, **dict(source.settings)}
 
-    def _parse(self, source: Source, name: str, output: str, timed_out: bool) -> Listing:
-        accepted, ranked = accepted_tags(self._interpreter), []
-        paths = re.findall(r"(.+?\.whl)(?:, |$)", ", ".join(_FOUND_LOCALLY.findall(output)))
-        local = [(Path(path).as_uri(), "") for path in paths if os.path.isabs(path)]
-        for url, page in (*_FOUND.findall(output), *local):
-            filename = unquote(urlsplit(url).path.rpartition("/")[2])
-            try:
-                project, version, _, tags = parse_wheel_filename(filename)
-            except InvalidWheelFilename:
-                continue
-            ranks = [accepted[str(tag)] for tag in tags if str(tag) in accepted]
-            if ranks and project == canonicalize_name(name):
-                platforms = tuple(sorted({tag.platform for tag in tags} - {"any"}))
-                origin = _origin(source, url, page)
-                link = Link(name, version, filename, url, source, origin, platforms)
-                ranked.append((min(ranks), not is_local(url), link))
-        links = {link.url: link for *_, link in sorted(ranked, key=lambda one: one[:2])}
-        failures = [f"{url}: {_brief(why)}" for url, why in _NOT_FETCHED.findall(output)]
-        failures += [f"{source.label} did not answer within {_TIME_LIMIT} s"] if timed_out else []
-        refusals = [one for one in failures if _FINAL_ANSWER.search(one)]
-        return Listing(
-            tuple(links.values()),
-            tuple(one for one in refusals if ": 404 " not in one),
-            tuple(one for one in failures if one not in refusals),
-        )
 
-
-def _origin(source: Source, url: str, page: str) -> str:
-    if source.settings and not source.label.startswith(("uv's", "pip's")):
-        return source.label
-    if is_local(url):
-        return os.path.dirname(local_path(url))
-    return urlsplit(page or url).netloc.rpartition("@")[2]
-
-
-def _brief(reason: str) -> str:
-    """The heart of a nested urllib3 message."""
-    inner = re.search(r"\[Errno -?\d+\] ([^'\")]+)|\[SSL[^\]]*\] ([^'\"(]+)", reason)
-    return (inner[1] or inner[2]).strip() if inner else reason.partition(" for url:")[0]
-
-
-def _failure(link: Link, output: str) -> FixenvError:
-    if "(constraint)" in output:
-        return UnusableWheelError("your pip constraints rule it out")
-    if "DO NOT MATCH THE HASHES" in output:
-        return UnusableWheelError("its hash is not the one that the source lists")
-    complaint = _brief(complaint_in(output))
-    if is_local(link.url) or _FINAL_ANSWER.search(output) or "is invalid" in complaint:
-        return UnusableWheelError(f"pip could not fetch it: {complaint}")
-    return SourceUnreachableError(f"could not download {link.filename}: {complaint}")
+def _number(text: str | None) -> float:
+    try:
+        return float(text or 0)
+    except ValueError:
+        # pip will complain of it in its own words.
+        return 0

@@ -1,0 +1,106 @@
+"""Reads the settings by which the target's own `pip install` would find packages.
+
+fixenv's pip cannot be left to read them. It would take its own environment's file for the
+target's, and `pip index` and `pip download` pass over the [install] section.
+"""
+
+import configparser
+import locale
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fixenv.installers.places import as_address, home_folder
+
+_PLACE_LISTS = ("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONSTRAINT")
+_FILES = ("PIP_CERT", "PIP_CLIENT_CERT")
+# Others, such as `log`, `requirement` and `target`, would change what pip fetches or writes.
+_WANTED = {
+    *(*_PLACE_LISTS, *_FILES, "PIP_INDEX_URL", "PIP_NO_INDEX", "PIP_UPLOADED_PRIOR_TO"),
+    *("PIP_TRUSTED_HOST", "PIP_PROXY", "PIP_NO_PROXY_ENV", "PIP_KEYRING_PROVIDER"),
+    *("PIP_TIMEOUT", "PIP_RETRIES", "PIP_RESUME_RETRIES", "PIP_USE_DEPRECATED", "PIP_NO_CACHE_DIR"),
+}
+_ALIASES = {"PIP_DEFAULT_TIMEOUT": "PIP_TIMEOUT", "PIP_PYPI_URL": "PIP_INDEX_URL"}
+
+
+def read_pip_settings(
+    prefix: str, variables: Mapping[str, str], platform: str = sys.platform
+) -> dict[str, str]:
+    """The settings as PIP_ variables, under which pip needs no file."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in filter(os.path.isfile, configuration_files(prefix, variables, platform)):
+        try:
+            parser = _parse(path)
+        except (configparser.Error, ValueError):
+            # The file may name a private index, so let pip refuse it rather than go on without.
+            return {"PIP_CONFIG_FILE": os.path.abspath(path)}
+        for name in filter(parser.has_section, sections):
+            sections[name].update(_as_variables(parser.items(name)))
+    own = _as_variables((k[4:], v) for k, v in variables.items() if k.startswith("PIP_"))
+    settings = {
+        name: _anchored(name, text.strip())
+        for layer in (*sections.values(), own)
+        for name, text in layer.items()
+        if text and name in _WANTED
+    }
+    return {**settings, "PIP_CONFIG_FILE": os.devnull}
+
+
+def configuration_files(prefix: str, variables: Mapping[str, str], platform: str) -> list[str]:
+    """The system's, the user's, the target's and the named one. Each overrides those before it."""
+    name = "pip.ini" if platform == "win32" else "pip.conf"
+    site, named = os.path.join(prefix, name), variables.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return [site]
+    system, user = _folders(variables, platform)
+    folders = (*system, *(() if os.path.exists(named) else user))
+    return [*(os.path.join(one, name) for one in folders if os.path.isabs(one)), site, named]
+
+
+def _folders(variables: Mapping[str, str], platform: str) -> tuple[list[str], list[str]]:
+    home, join = home_folder(variables, is_windows=platform == "win32"), os.path.join
+    if platform == "win32":
+        system, roaming = (
+            join(variables.get(one, ""), "pip") for one in ("PROGRAMDATA", "APPDATA")
+        )
+        return [system], [join(home, "pip"), roaming]
+    if platform == "darwin":
+        support = "Library/Application Support/pip"
+        user = support if os.path.isdir(join(home, support)) else ".config/pip"
+        return [f"/{support}"], [join(home, ".pip"), join(home, user)]
+    shared = (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    user = variables.get("XDG_CONFIG_HOME") or join(home, ".config")
+    return [*(join(one, "pip") for one in shared), "/etc"], [join(home, ".pip"), join(user, "pip")]
+
+
+def _parse(path: str) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser()
+    try:
+        content = Path(path).read_bytes()
+    except OSError:
+        return parser
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode(locale.getpreferredencoding(False))
+    parser.read_string(text)
+    return parser
+
+
+def _as_variables(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    named = ((f"PIP_{key.lstrip('-').upper().replace('-', '_')}", text) for key, text in settings)
+    return {_ALIASES.get(name, name): text for name, text in named}
+
+
+def _anchored(name: str, text: str) -> str:
+    """The setting with its paths made absolute, since pip runs in another folder."""
+    if name in _PLACE_LISTS:
+        lines = (line.strip() for line in text.splitlines())
+        places = (
+            one for line in lines for one in ([line] if os.path.exists(line) else line.split())
+        )
+        return " ".join(map(as_address, places))
+    if text and name in _FILES:
+        return os.path.abspath(os.path.expanduser(text))
+    return as_address(text) if text and name == "PIP_INDEX_URL" else " ".join(text.split())
