@@ -7,8 +7,10 @@ from packaging.version import Version
 
 from fixenv.environment.integrity import payload
 from fixenv.environment.requirements import Need
+from fixenv.installers.wheel_metadata import maker_marks, metadata_of_installed, metadata_of_wheel
 from fixenv.model.distribution import Distribution, is_expendable, parse_version
 from fixenv.model.findings import Finding
+from fixenv.model.secrets import without_credentials
 from fixenv.model.text import count
 from fixenv.planning.draft import Draft, RejectedError
 
@@ -37,6 +39,34 @@ def check_identity(before: Draft, after: Draft, new: Distribution) -> None:
     is_no_loss = is_beside_cpu and before.survey.linkage.extends_anchor(old)
     if before.survey.is_gpu_build(old) and not (is_no_loss or after.survey.is_gpu_build(new)):
         raise RejectedError("it is a CPU build, and the installed one is a GPU build")
+
+
+def check_provenance(old: Distribution, new: Distribution, wheel: str, *, has_rival: bool) -> None:
+    """An index's wheel may replace a package only if it is the same project's.
+
+    Installers record no index, so one that came from a private index is known by its metadata.
+    `has_rival` says that `old` may well be from another of the user's indexes.
+    """
+    if old.conda or (old.version == new.version and has_hashes(old) and is_same_build(old, new)):
+        return
+    advice = "Give --find-links for a wheel that may replace it"
+    if old.origin != "index":
+        raise RejectedError(f"{old} was installed from {origin_of(old)}, not an index. {advice}")
+    if old.release and old.release.local and new.release and not new.release.local:
+        raise RejectedError(f"{old} is a special build, and this is the general one. {advice}")
+    installed = metadata_of_installed(old)
+    ours, theirs = maker_marks(installed), maker_marks(metadata_of_wheel(wheel))
+    if ours & theirs or not installed.get("name"):
+        return
+    if ours or theirs or has_rival:
+        raise RejectedError(
+            f"it shares no author, address or summary with {old}, so it may be another project "
+            f"of the same name. {advice}"
+        )
+
+
+def origin_of(distribution: Distribution) -> str:
+    return without_credentials(distribution.origin_url)
 
 
 def newly_unmet(before: Draft, after: Draft, pending: Sequence[str]) -> list[Need]:

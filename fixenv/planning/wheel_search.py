@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from fixenv.installers.finder import Finder, Link, UnusableWheelError
-from fixenv.installers.sources import is_local
+from fixenv.installers.finder import Finder, Link, Listing, UnusableWheelError
+from fixenv.installers.sources import Source, is_local
 from fixenv.installers.wheels import read_wheel
 from fixenv.model.distribution import Distribution
 from fixenv.model.errors import SourceUnreachableError
 from fixenv.model.plan import InstallStep
+from fixenv.model.text import listing as listing_of
 from fixenv.planning import vetting
 from fixenv.planning.draft import Draft, RejectedError
 from fixenv.planning.quest import Gate, NotThatBuildError, OutOfRangeError, Quest
@@ -33,16 +34,21 @@ class WheelSearch:
     def seek(self, draft: Draft, quest: Quest) -> Draft:
         failures: list[RejectedError] = []
         ceilings, floors, tries = list[Version](), list[Version](), 0
+        # While a source is down, its next release is no substitute for the one that failed.
+        down: set[str] = set()
         for link in self._candidates(draft, quest, failures):
-            if any(link.version > one for one in ceilings) or any(
-                link.version < one for one in floors
-            ):
+            is_too_new = any(link.version > one for one in ceilings)
+            if is_too_new or any(link.version < one for one in floors) or link.origin in down:
                 continue
             if tries == _MOST_TRIES:
                 failures.append(RejectedError(f"gave up on {quest.name} after {tries} wheels"))
                 break
             try:
                 return self._try(draft, quest, link)
+            except SourceUnreachableError as error:
+                down.add(link.origin)
+                tries += 1
+                failures.append(RejectedError(f"{link.origin}: {error}", is_unreachable=True))
             except RejectedError as error:
                 if isinstance(error, OutOfRangeError):
                     (ceilings if error.is_too_new else floors).append(link.version)
@@ -64,25 +70,46 @@ class WheelSearch:
         passes = [""]
         if release and quest.specifier.contains(release, True) and paired in ("", release.public):
             passes.insert(0, release.public)
-        sources = list(dict.fromkeys(self.supply.sources_for(survey, quest.name, old)))
+        sources = self._sources(draft, quest.name, old)
         seen: set[str] = set()
+        yanked: list[Link] = []
         for only in passes:
             for source in sources:
                 listing = self.finder.list_wheels(source, quest.name)
                 failures += [RejectedError(one, is_unreachable=True) for one in listing.outages]
                 failures += map(RejectedError, listing.refusals)
-                for link in nearest_first(
-                    _in_range(draft, quest, listing.links, release), release, paired
-                ):
+                yanked += listing.yanked
+                offered = _in_range(draft, quest, _offered(listing, quest), release)
+                for link in nearest_first(offered, release, paired):
                     if link.url not in seen and only in ("", link.version.public):
                         seen.add(link.url)
                         yield link
+        wanted = (one for one in yanked if quest.specifier.contains(one.version, True))
+        if versions := sorted({one.version for one in wanted if one.url not in seen}):
+            newest = listing_of(map(str, reversed(versions)))
+            failures.append(RejectedError(f"yanked, and so passed over: {quest.name} {newest}"))
         if not seen:
             python = draft.environment.interpreter.markers["python_version"]
             places = ", ".join(source.label for source in sources)
             absent = f"no wheel of {quest.name}{quest.specifier} for Python {python} in {places}"
             from_source = f"{old} was installed from source, so no index is asked for it"
             failures.append(RejectedError(absent if sources else from_source))
+
+    def _sources(self, draft: Draft, name: str, old: Distribution | None) -> list[Source]:
+        sources = self.supply.sources_for(draft.survey, name, old)
+        return [source for source in dict.fromkeys(sources) if source.serves(name)]
+
+    def _has_rival(self, draft: Draft, old: Distribution, link: Link) -> bool:
+        """Whether the link's index lacks the installed version, and another may have it."""
+        if is_local(link.url):
+            return False
+        sources = self._sources(draft, link.name, old)
+        asked = sources[: sources.index(link.source) + 1]
+        listings = [self.finder.list_wheels(one, link.name) for one in asked if one.is_configured]
+        links = [one for listing in listings for one in (*listing.links, *listing.yanked)]
+        homes = {one.origin for one in links if one.version == old.release}
+        is_unsure = any(listing.outages or listing.refusals for listing in listings)
+        return link.origin not in homes and (bool(homes) or is_unsure)
 
     def _try(self, draft: Draft, quest: Quest, link: Link) -> Draft:
         try:
@@ -98,8 +125,6 @@ class WheelSearch:
             return self._vetted(draft, quest, link, path)
         except UnusableWheelError as error:
             raise (NotThatBuildError if quest.same_as else RejectedError)(str(error)) from None
-        except SourceUnreachableError as error:
-            raise RejectedError(str(error), is_unreachable=True) from None
 
     def _sketched(self, draft: Draft, quest: Quest, link: Link) -> Draft:
         """The draft with a wheel of which only the metadata is known."""
@@ -107,7 +132,7 @@ class WheelSearch:
         outline = Distribution(
             link.name, str(link.version), site, os.path.join(site, link.filename), requires
         )
-        return draft.with_package(self._step(quest, link), [outline], {})
+        return draft.with_package(self._step(draft, quest, link), [outline], {})
 
     def _vetted(self, draft: Draft, quest: Quest, link: Link, path: str) -> Draft:
         wheel = read_wheel(path, draft.environment.interpreter)
@@ -118,8 +143,16 @@ class WheelSearch:
             raise NotThatBuildError("its files are not those that the old RECORD lists")
         for soname in set(quest.provides) - {os.path.basename(file.name) for file in new.natives}:
             raise RejectedError(f"it has no {soname}")
+        # A recipe vouches for a name, and the user for what --find-links offers.
+        is_vouched = draft.survey.catalog.recipe(link.name).names or not link.source.is_configured
+        if old and not is_vouched:
+            has_rival = self._has_rival(draft, old, link)
+            vetting.check_provenance(quest.same_as or old, new, path, has_rival=has_rival)
         step = replace(
-            self._step(quest, link), filename=os.path.basename(path), file=path, sha256=wheel.sha256
+            self._step(draft, quest, link),
+            filename=os.path.basename(path),
+            file=path,
+            sha256=wheel.sha256,
         )
         after = self.gate.admit(draft, draft.with_package(step, [new], wheel.files), quest, [new])
         is_again = (
@@ -134,16 +167,26 @@ class WheelSearch:
             return after.with_check(step, "matches the old RECORD")
         return after if after.is_blind else after.with_check(step, vetting.proof(after, [new]))
 
-    def _step(self, quest: Quest, link: Link) -> InstallStep:
+    def _step(self, draft: Draft, quest: Quest, link: Link) -> InstallStep:
+        old, origin = draft.environment.active.get(quest.name), link.origin
+        if old and old.origin != "index" and not quest.same_as:
+            # It may be a fork, whose changes would go unnoticed.
+            origin += f", in place of the build from {vetting.origin_of(old)}"
         return InstallStep(
             name=link.name,
             version=str(link.version),
             reason=quest.reason,
-            source=link.origin,
+            source=origin,
             filename=link.filename,
             size=self.finder.size_of(link),
             is_download=not is_local(link.url),
         )
+
+
+def _offered(listing: Listing, quest: Quest) -> list[Link]:
+    """A yanked wheel is good only for putting back the very release that is installed."""
+    installed = quest.same_as and quest.same_as.release
+    return [*listing.links, *(link for link in listing.yanked if link.version == installed)]
 
 
 def _require_anchor_fit(sketch: Draft, quest: Quest) -> None:
