@@ -108,11 +108,12 @@ class PeFile:
         if address := self._directories[_IMPORTS][0]:
             for names, library, addresses in image.records("I8xII", address, _MOST_LIBRARIES):
                 yield Need(name(library), False, names or addresses)
-        if address := self._directories[_DELAYED_IMPORTS][0]:
-            for flags, library, names in image.records("II8xI12x", address, _MOST_LIBRARIES):
-                # Compilers from before 2002 wrote absolute addresses here.
-                if flags & 1:
-                    yield Need(name(library), True, names)
+        # The loader never reads this table, so nothing in it can keep the file from loading.
+        with contextlib.suppress(BinaryError):
+            if address := self._directories[_DELAYED_IMPORTS][0]:
+                for flags, library, names in image.records("II8xI12x", address, _MOST_LIBRARIES):
+                    if flags == 1:
+                        yield Need(name(library), True, names)
 
     def _read_imports(self, image: _Image) -> dict[Need, tuple[Symbol, ...]]:
         layout, by_ordinal = ("Q", 1 << 63) if self._is_64_bit else ("I", 1 << 31)

@@ -145,7 +145,7 @@ for path in sorted(glob.glob(os.path.join(glob.escape(own), "*.dll"))):
 _PYG = """
 import ctypes, importlib.machinery, os, torch
 backend = "cuda" if torch.version.cuda else "cpu"
-spec = importlib.machinery.PathFinder().find_spec(f"_version_{backend}", [os.path.dirname(__file__)])
+spec = importlib.machinery.PathFinder().find_spec(f"_version_{backend}", __path__)
 ctypes.CDLL(spec.origin)
 __getattr__ = torch.__getattr__
 """

@@ -50,7 +50,7 @@ def test_cmd_activates_once_and_deactivates_exactly(repaired):
     [path] = [line for line in once if line.upper().startswith("PATH=")]
     assert path[5:].startswith(f"{repaired.oneapi}\\compiler\\2024.0\\bin;")
     assert f"MKLROOT={repaired.oneapi}\\mkl" in once
-    assert (twice, after) == (once, before)
+    assert (twice ^ once, after ^ before) == (set(), set())
 
 
 def test_conda_run_calls_setvars(repaired):
