@@ -25,6 +25,7 @@ class Package:
     source: str = ""
     conda: tuple[str, ...] = ()
     checks_cuda: bool = False
+    optional_for: tuple[Requirement, ...] = ()
     dll_folders: tuple[str, ...] = ()
     loads_dlls: tuple[str, ...] = ()
     pairs: Mapping[str, str] = field(default_factory=dict)
@@ -38,8 +39,55 @@ class Anchor:
     gpu_libraries: tuple[str, ...]
     loads_globally: tuple[str, ...]
     loads: tuple[str, ...]
+    gpu_settings_file: str = ""
+    gpu_code_files: tuple[str, ...] = ()
+    gpu_job: Code = ""
+    runtime_wheels: tuple[str, ...] = ()
+    extension_caches: tuple[str, ...] = ()
+    build_tools: tuple[Name, ...] = ()
+    build_header: str = ""
+    cpu_build_variables: Mapping[str, str] = field(default_factory=dict)
+    gpu_build_variables: Mapping[str, str] = field(default_factory=dict)
     conda_cpu_markers: tuple[str, ...] = ()
     conda_gpu_markers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Release:
+    name: Name
+    minor: str
+    unlabelled: str
+    backends: Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Driver:
+    is_windows: bool
+    least: Mapping[str, str]
+    released_with: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class UsableGpus:
+    vendor: Literal["amd", "intel"]
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    sonames: tuple[str, ...]
+    error: Pattern
+    advice: str
+    hidden_users: tuple[Name, ...] = ()
+    job: Code = ""
+
+
+@dataclass(frozen=True)
+class Substitute:
+    name: Name
+    by: Name
+    spares: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -129,6 +177,11 @@ class Catalog:
 
     package: tuple[Package, ...] = ()
     anchor: tuple[Anchor, ...] = ()
+    release: tuple[Release, ...] = ()
+    driver: tuple[Driver, ...] = ()
+    gpu: tuple[UsableGpus, ...] = ()
+    runtime: tuple[Runtime, ...] = ()
+    substitute: tuple[Substitute, ...] = ()
     source: tuple[Source, ...] = ()
     library: tuple[Library, ...] = ()
     pin: tuple[Pin, ...] = ()
@@ -150,12 +203,15 @@ class Catalog:
     def is_driver(self, soname: str) -> bool:
         return any(library.is_driver for library in self.libraries_named(soname))
 
+    def is_usable_gpu(self, vendor: str, device: str) -> bool:
+        return any(one.vendor == vendor and matches(device, one.devices) for one in self.gpu)
+
     def is_anchor(self, name: str) -> bool:
         return any(anchor.name == name for anchor in self.anchor)
 
     @cached_property
     def _packages(self) -> dict[str, Package]:
-        return {name: package for package in self.package for name in package.names}
+        return {name: package for package in reversed(self.package) for name in package.names}
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:

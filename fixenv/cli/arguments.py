@@ -78,6 +78,16 @@ def _add_judging(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
     group.add_argument(
         "--timeout", metavar="SECONDS", type=float, default=120.0, help="for each import (120)"
     )
+    _add_list(group, "--recipes", "DIR", "a folder of your own recipes")
+    group.add_argument(
+        "--project-recipes", action="store_true", help="trust the recipes in pyproject.toml"
+    )
+    gpus = parser.add_argument_group("hardware", "By default, this machine's own.")
+    gpus.add_argument(
+        "--backend", metavar="NAME", help="the torch wanted: auto, cpu, cu126, rocm6.4, xpu..."
+    )
+    _add_list(gpus, "--gpu", "ARCH", "judge for this GPU: sm_120, gfx1100, xpu or none")
+    gpus.add_argument("--driver", metavar="VERSION", help="judge for this NVIDIA driver")
     return group
 
 
@@ -87,7 +97,7 @@ def _add_repairing(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
     group.add_argument("--all", action="store_true", help="repair warnings too")
     _add_list(group, "--keep", "DIST", "hold a package at its version")
-    _add_list(group, "--allow", "STEP", "permit replace-torch, remove or system")
+    _add_list(group, "--allow", "STEP", "permit replace-torch, build, remove or system")
     sources = parser.add_argument_group("sources", "pip's and uv's own settings are honoured.")
     _add_list(sources, "--find-links", "DIR|URL", "more wheels")
     _add_list(sources, "--mirror", "NAME=DIR|URL", "replace a recipe's address, such as pyg's")

@@ -5,11 +5,12 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from fixenv.catalog.loading import load_catalog
+from fixenv.catalog.settings import Settings, find_settings
 from fixenv.cli import documents, text
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
 from fixenv.cli.options import diagnosis_options, repair_options
+from fixenv.cli.project import catalog_for, show_settings
 from fixenv.cli.prompts import TerminalOperator, confirm
 from fixenv.environment.interpreter import inspect_interpreter
 from fixenv.environment.survey import Survey
@@ -25,8 +26,10 @@ from fixenv.workflow.diagnose import Examiner
 
 
 def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
-    examiner = _examiner(arguments, console)
+    settings = find_settings(Path.cwd())
+    examiner = _examiner(arguments, settings, console)
     survey = _survey(examiner, console, document)
+    show_settings(console, arguments, settings)
     _warn_of_interruption(console, document, survey)
     diagnosis = _diagnosis(examiner, survey, console, document, with_advice=True)
     verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "") + "."
@@ -36,6 +39,8 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
         can_help = []
     if "error" in can_help:
         verdict += f" `{_again(arguments, 'repair')}` looks for a repair, and asks first."
+    elif any(finding.is_about_gpu and finding.remedies for finding in diagnosis.findings):
+        verdict += f" `{_again(arguments, 'repair --backend auto')}` picks a build for the GPU."
     elif "warning" in can_help:
         verdict += f" `{_again(arguments, 'repair --all')}` repairs warnings too."
     console.say()
@@ -51,11 +56,13 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
 def repair(arguments: Namespace, console: Console, document: Document) -> str:
     from fixenv.workflow.repair import Mode, repair
 
-    examiner = _examiner(arguments, console)
-    options = repair_options(arguments, examiner.catalog)
+    settings = find_settings(Path.cwd())
+    examiner = _examiner(arguments, settings, console)
+    options = repair_options(arguments, settings, examiner.catalog)
     mode: Mode = "ask" if console.can_ask else "no-terminal"
     mode = "dry-run" if arguments.dry_run else "yes" if arguments.yes else mode
     survey = _survey(examiner, console, document)
+    show_settings(console, arguments, settings)
     if mode == "yes":
         _require_deliberate(examiner.target, survey.environment.interpreter.kind)
     if mode in ("dry-run", "no-terminal"):
@@ -152,9 +159,9 @@ def _target(arguments: Namespace) -> Target:
     return find_target(os.environ, arguments.python, arguments.prefix, arguments.name)
 
 
-def _examiner(arguments: Namespace, console: Console) -> Examiner:
-    options = diagnosis_options(arguments)
-    return Examiner(_target(arguments), dict(os.environ), load_catalog(), options, console)
+def _examiner(arguments: Namespace, settings: Settings, console: Console) -> Examiner:
+    options, catalog = diagnosis_options(arguments, settings), catalog_for(arguments, settings)
+    return Examiner(_target(arguments), dict(os.environ), catalog, options, console)
 
 
 def _survey(examiner: Examiner, console: Console, document: Document) -> Survey:
@@ -216,10 +223,10 @@ def _refusal(arguments: Namespace, console: Console, question: str) -> str:
 
 def _again(arguments: Namespace, command: str) -> str:
     """Another command for the same target."""
-    flags = (
-        ("--python", arguments.python),
-        ("--prefix", arguments.prefix),
-        ("--name", arguments.name),
-    )
+    flags = [("--python", arguments.python), ("--prefix", arguments.prefix), ("--name", arguments.name)]
+    if command.startswith("repair"):
+        described = [("--gpu", one) for one in arguments.gpu]
+        flags += [*described, ("--driver", arguments.driver)]
+        flags += [] if "--backend" in command else [("--backend", arguments.backend)]
     target = [word for flag, value in flags if value for word in (flag, value)]
     return command_line(["fixenv", *command.split(), *target])

@@ -11,6 +11,7 @@ import threading
 from typing import Literal, TextIO
 
 from fixenv.host.terminal import is_terminal
+from fixenv.model.secrets import without_credentials
 from fixenv.model.text import byte_size
 
 Style = Literal["", "error", "warning", "note", "good", "strong", "faint"]
@@ -23,12 +24,7 @@ _CODES = {
     "faint": "2",
 }
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _WIDEST = 100
-
-
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("****@", text)
 
 
 def harmless(text: str) -> str:

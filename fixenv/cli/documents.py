@@ -13,6 +13,7 @@ Document = dict[str, object]
 
 def target_document(survey: Survey) -> Document:
     interpreter, anchor = survey.environment.interpreter, survey.anchor
+    hardware = survey.environment.hardware
     return {
         "prefix": interpreter.prefix,
         "python": interpreter.executable,
@@ -20,6 +21,11 @@ def target_document(survey: Survey) -> Document:
         "kind": interpreter.kind,
         "platform": interpreter.platforms[0],
         "assumed_libraries": list(survey.assumed_libraries),
+        "gpus": [
+            {"vendor": gpu.vendor, "name": gpu.name, "capability": gpu.capability or None}
+            for gpu in hardware.gpus
+        ],
+        "driver": hardware.driver or None,
         "torch": anchor and {"version": anchor.distribution.version, "backend": anchor.backend},
     }
 
@@ -87,6 +93,7 @@ def _step_document(step: Step) -> Document:
             size=step.size,
             sha256=step.sha256 or None,
             checked=bool(step.check),
+            compiled=step.is_compiled,
             **_ownership(step.conda),
         )
     elif isinstance(step, HookStep):

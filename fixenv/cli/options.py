@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from argparse import Namespace
 from collections.abc import Iterable
 from typing import get_args
@@ -10,7 +11,9 @@ from urllib.parse import urlsplit
 from packaging.utils import InvalidName, canonicalize_name
 
 from fixenv.catalog.recipes import Catalog
+from fixenv.catalog.settings import Settings
 from fixenv.model.errors import FixenvError
+from fixenv.model.hardware import BACKEND, Gpu, Hardware
 from fixenv.model.options import DiagnosisOptions, RepairOptions
 from fixenv.model.plan import Permission
 from fixenv.rules.judging import RULES
@@ -18,7 +21,7 @@ from fixenv.rules.judging import RULES
 _LONGEST_TIME_LIMIT = 86_400
 
 
-def diagnosis_options(arguments: Namespace) -> DiagnosisOptions:
+def diagnosis_options(arguments: Namespace, settings: Settings) -> DiagnosisOptions:
     static = getattr(arguments, "static", False)
     for module in arguments.imports:
         if not all(part.isidentifier() for part in module.split(".")):
@@ -29,29 +32,33 @@ def diagnosis_options(arguments: Namespace) -> DiagnosisOptions:
     if not 0 < arguments.timeout <= _LONGEST_TIME_LIMIT:
         raise FixenvError(f"--timeout must be above 0 and at most {_LONGEST_TIME_LIMIT} seconds")
     ignore = set()
-    for rule, _, name in (text.partition(":") for text in arguments.ignore):
-        _require_known("--ignore", rule, [one.name for one in RULES])
+    for flag, text in _given(arguments.ignore, "ignore", settings, settings.table.ignore):
+        rule, _, name = text.partition(":")
+        _require_known(flag, rule, [one.name for one in RULES])
         ignore.add((rule, canonicalize_name(name)))
     imports = tuple(dict.fromkeys(arguments.imports))
-    return DiagnosisOptions(static, arguments.deep, imports, frozenset(ignore), arguments.timeout)
+    return DiagnosisOptions(static, arguments.deep, imports, frozenset(ignore), arguments.timeout, _hardware(arguments), _backend(arguments.backend))
 
 
-def repair_options(arguments: Namespace, catalog: Catalog) -> RepairOptions:
+def repair_options(arguments: Namespace, settings: Settings, catalog: Catalog) -> RepairOptions:
     allow = [word for text in arguments.allow for word in text.split(",")]
     for word in allow:
         _require_known("--allow", word, get_args(Permission))
     mirrors = {}
-    for name, equals, place in (text.partition("=") for text in arguments.mirror):
+    stored = [f"{name}={_beside(settings, one)}" for name, one in settings.table.mirrors.items()]
+    for flag, text in _given(arguments.mirror, "mirror", settings, stored):
+        name, equals, place = text.partition("=")
         if not (equals and place):
             raise FixenvError(
-                f"--mirror {name} has no address", "Write it as NAME=DIR or NAME=URL."
+                f"{flag} {name} has no address", "Write it as NAME=DIR or NAME=URL."
             )
-        _require_known("--mirror", name, [source.name for source in catalog.source])
-        mirrors[name] = _place("--mirror", place)
+        _require_known(flag, name, [source.name for source in catalog.source])
+        mirrors[name] = _place(flag, place)
     return RepairOptions(
         include_warnings=arguments.all,
-        keep=frozenset(map(_name, arguments.keep)),
-        allow=frozenset(allow),
+        keep=frozenset(_name(*one) for one in _given(arguments.keep, "keep", settings, settings.table.keep)),
+        # To ask for a backend is to ask for another torch.
+        allow=frozenset([*allow, *(["replace-torch"] if arguments.backend else [])]),
         find_links=tuple(
             place
             for place in (_place("--find-links", text) for text in arguments.find_links)
@@ -62,6 +69,50 @@ def repair_options(arguments: Namespace, catalog: Catalog) -> RepairOptions:
     )
 
 
+def _given(
+    words: Iterable[str], name: str, settings: Settings, stored: Iterable[str]
+) -> list[tuple[str, str]]:
+    """Each value with where it was given. The command line's come last, and so win."""
+    from_file = [(f"{settings.path}: {name}", text) for text in stored]
+    return [*from_file, *((f"--{name}", text) for text in words)]
+
+
+def _beside(settings: Settings, place: str) -> str:
+    if settings.path is None or not place or "://" in place:
+        return place
+    return str(settings.path.parent / os.path.expanduser(place))
+
+
+def _backend(text: str | None) -> str:
+    if text is not None and not (text == "auto" or BACKEND.fullmatch(text)):
+        hint = "Write auto, cpu, xpu, or CUDA or ROCm as torch's index does: cu126, rocm6.4."
+        raise FixenvError(f"--backend does not know {text!r}", hint)
+    return text or ""
+
+
+def _hardware(arguments: Namespace) -> Hardware | None:
+    names = [word.strip() for text in arguments.gpu for word in text.lower().split(",")]
+    driver = arguments.driver
+    if driver is not None and not re.fullmatch(r"\d{3,4}(\.\d{1,4}){0,2}", driver):
+        hint = "Give the driver's version as nvidia-smi shows it, such as 570.86, not CUDA's."
+        raise FixenvError(f"--driver does not know {driver!r}", hint)
+    if not (names or driver):
+        return None
+    gpus = [_gpu(name) for name in names if name != "none"]
+    return Hardware(tuple(gpus if names else [Gpu("nvidia", "an NVIDIA GPU")]), driver or "", is_described=True)
+
+
+def _gpu(name: str) -> Gpu:
+    if digits := re.fullmatch(r"(?:sm_?)?([1-9]\d?)\.?(\d)[af]?", name):
+        return Gpu("nvidia", f"sm_{digits[1]}{digits[2]}", int(digits[1] + digits[2]))
+    if re.fullmatch(r"gfx[0-9a-f]{3,4}", name):
+        return Gpu("amd", f"AMD {name}")
+    if name == "xpu":
+        return Gpu("intel", "an Intel GPU")
+    hint = "Give a compute capability such as sm_120 or 12.0, or gfx1100, xpu or none."
+    raise FixenvError(f"--gpu does not know {name!r}", hint)
+
+
 def _require_known(flag: str, word: str, known: Iterable[str]) -> None:
     choices = sorted(known)
     if word not in choices:
@@ -70,12 +121,12 @@ def _require_known(flag: str, word: str, known: Iterable[str]) -> None:
         raise FixenvError(f"{flag} does not know {word!r}", hint)
 
 
-def _name(text: str) -> str:
+def _name(flag: str, text: str) -> str:
     try:
         return canonicalize_name(text, validate=True)
     except InvalidName:
         hint = "Give the name alone: it is held at the installed version."
-        raise FixenvError(f"--keep {text} is not a package name", hint) from None
+        raise FixenvError(f"{flag} {text} is not a package name", hint) from None
 
 
 def _place(flag: str, text: str) -> str:

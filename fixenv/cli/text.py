@@ -1,5 +1,6 @@
 """Findings, plans and outcomes for people."""
 
+import collections
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,7 +29,8 @@ _ENDINGS = {
 _MOST_REASONS = 5
 _PERMISSIONS = {
     "replace-torch": "replaces torch",
-    "remove": "gives up a GPU or fuller build",
+    "build": "compiles from source",
+    "remove": "gives up a capability",
     "system": "changes a Python that the operating system manages",
 }
 
@@ -47,6 +49,17 @@ def show_target(console: Console, survey: Survey) -> None:
     ]
     rest = "".join(f" \u00b7 {fact}" for fact in facts)
     console.say(rest, lead=homely(environment.interpreter.prefix), style="strong")
+    hardware, wanted = environment.hardware, environment.wanted_backend
+    if hardware.gpus:
+        counted = collections.Counter(map(str, hardware.gpus)).items()
+        facts = [name if number == 1 else f"{number} of {name}" for name, number in counted]
+        facts += [f"driver {hardware.driver}"] if hardware.driver else []
+        facts += ["WSL"] * hardware.is_wsl + ["as described"] * hardware.is_described
+        console.say(" \u00b7 ".join(facts))
+    if wanted and survey.anchor is None:
+        console.say(" --backend does nothing: torch is not installed", lead="warning:", style="warning")
+    elif wanted == "auto" and not hardware.gpus:
+        console.say("No GPU is in sight, so --backend auto keeps this build. --gpu describes one.")
 
 
 def show_findings(console: Console, findings: Sequence[Finding], *, with_advice: bool) -> None:
@@ -162,6 +175,8 @@ def show_journal(console: Console, journal: Journal, backup_size: int) -> None:
 def _details(step: Step, *, is_verbose: bool) -> list[str]:
     if isinstance(step, InstallStep):
         facts = f"{byte_size(step.size)}, {step.check or 'not yet checked'}"
+        if step.is_compiled and not step.file:
+            facts = "not yet compiled or checked"
         extra = [step.filename, *([f"sha256 {step.sha256}"] if step.sha256 else [])]
         return [facts, *(extra if is_verbose else [])]
     added = step.added if isinstance(step, HookStep) else ()

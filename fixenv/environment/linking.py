@@ -75,6 +75,11 @@ class Linkage:
             load = start.load(file.path, neighbours=neighbours)[1]
             yield NativeLoad(distribution, file, launch, load)
 
+    def load_after_anchor(self, path: str) -> Load:
+        """Load a file that belongs to no distribution."""
+        assert self._anchor is not None
+        return self._start(self._anchor.distribution, "caller", ()).load(path)[1]
+
     def _natives_of(self, distribution: Distribution) -> list[CodeFile]:
         """Its native files that are there, and that this interpreter would consider."""
         suffixes = self._environment.interpreter.extension_suffixes

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from fixenv.binaries.platforms import loader_for
 from fixenv.catalog.recipes import AbiBreak, Catalog, matches
-from fixenv.environment.anchor import find_anchor
+from fixenv.environment.anchor import find_anchor, find_gpu_code
 from fixenv.environment.imports import Reach, entry_modules, trace_imports
 from fixenv.environment.integrity import Changes, find_changes
 from fixenv.environment.libraries import index_libraries
@@ -19,6 +19,7 @@ from fixenv.environment.toolkits import InstalledToolkit, find_toolkits
 from fixenv.model.distribution import Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.files import library_family, library_name
+from fixenv.model.hardware import GpuCode
 
 _GPU_NAME = re.compile(r"[-+](gpu|cuda|rocm)|[-+\d]cu\d\d")
 
@@ -59,6 +60,10 @@ class Survey:
         return tuple(
             sorted(names, key=lambda n: (not self.catalog.libraries_named(n), "-ms-" in n, n))
         )
+
+    @cached_property
+    def gpu_code(self) -> GpuCode:
+        return find_gpu_code(self.environment, self.anchor) if self.anchor else GpuCode()
 
     def unmet_below(self, name: str) -> list[Need]:
         """The unmet requirements of a distribution and of all that it requires, nearest first."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 Process = subprocess.Popen[bytes]
+_DYING_TIME_LIMIT = 3
 
 if sys.platform == "win32":
     from fixenv.host import win32
@@ -34,13 +35,18 @@ else:
         command: Sequence[str], **options: Any
     ) -> Iterator[tuple[Process, Callable[[], None]]]:
         """Gives the process, and a function that ends its group. Leaving ends it too."""
-        with subprocess.Popen(command, start_new_session=True, **options) as process:
+        process = subprocess.Popen(command, start_new_session=True, **options)
 
-            def end() -> None:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        def end() -> None:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
 
-            try:
-                yield process, end
-            finally:
-                end()
+        try:
+            yield process, end
+        finally:
+            end()
+            # A process that is stuck inside a GPU's driver outlives even SIGKILL.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_DYING_TIME_LIMIT)
+                if process.stdout:
+                    process.stdout.close()

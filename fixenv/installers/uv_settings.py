@@ -12,7 +12,7 @@ from urllib.parse import quote
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from fixenv.catalog.loading import read_toml
+from fixenv.catalog.toml_files import read_toml
 from fixenv.installers.places import home_folder, without_login
 
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from fixenv.model.conda import CondaState
 from fixenv.model.distribution import Distribution
 from fixenv.model.files import Files
+from fixenv.model.hardware import Hardware
 from fixenv.model.hooks import Preload
 from fixenv.model.interpreter import Interpreter
 
@@ -53,6 +54,9 @@ class Environment:
     conda: CondaState | None = None
     """None for a venv, even one that is stacked on a conda environment."""
     carriers: tuple[Distribution, ...] = ()
+    hardware: Hardware = field(default_factory=Hardware)
+    wanted_backend: str = ""
+    """What --backend asks for: a backend, "auto" or nothing."""
 
     @cached_property
     def active(self) -> dict[str, Distribution]:

@@ -75,6 +75,11 @@ class Files:
         folder, name = os.path.split(path)
         return os.path.join(self.real_folder(folder), name)
 
+    def final(self, path: str) -> str:
+        """The file that a path leads to, through any links."""
+        path = self._followed(path)
+        return path if path in self.added else os.path.realpath(path)
+
     def names_in(self, folder: str) -> list[str]:
         """The entries of a folder, in order. One that cannot be listed is empty."""
         try:

@@ -26,7 +26,16 @@ class Install:
     name: str
     specifier: str = ""
     provides: tuple[str, ...] = ()
-    """Libraries that the wheel must carry."""
+    """Libraries that the wheel, or what it brings along, must carry."""
+    backend: str = ""
+    """The backend that it must be built for, if not any that loads."""
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Build `name` from source against the installed anchor."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Solve:
 
 
 @dataclass(frozen=True)
-class RemoveTwin:
+class Remove:
     name: str
     loses_capability: bool = False
 
@@ -58,7 +67,7 @@ class RemovePreload:
     preload: Preload
 
 
-Action = Reinstall | Install | Solve | RemoveTwin | RemoveLeftovers | AddPreload | RemovePreload
+Action = Reinstall | Install | Compile | Solve | Remove | RemoveLeftovers | AddPreload | RemovePreload
 Remedy = tuple[Action, ...]
 """Actions that cure a finding together. Packages are installed in this order."""
 
@@ -82,6 +91,8 @@ class Finding:
     """The loader problems that it accounts for."""
     missing: frozenset[str] = frozenset()
     """Distributions whose absence or wrong version it accounts for."""
+    is_about_gpu: bool = False
+    """Whether all still works on the CPU, so that it explains no failure of an import."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -89,4 +100,5 @@ class Finding:
 
     @property
     def broken(self) -> frozenset[str]:
-        return frozenset((self.distribution, *self.affected, *self.culprits))
+        names = (self.distribution, *self.affected, *self.culprits)
+        return frozenset(() if self.is_about_gpu else names)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fixenv.model.findings import Finding
+from fixenv.model.hardware import Hardware
 from fixenv.model.plan import Permission
 
 
@@ -15,6 +16,9 @@ class DiagnosisOptions:
     ignore: frozenset[tuple[str, str]] = frozenset()
     """Pairs of rule and distribution. An empty distribution stands for all."""
     time_limit: float = 120.0
+    hardware: Hardware | None = None
+    """A description of the machine to judge for, in place of this one."""
+    backend: str = ""
 
     def ignores(self, finding: Finding) -> bool:
         return finding.key in self.ignore or (finding.rule, "") in self.ignore

@@ -11,7 +11,7 @@ from fixenv.model.hooks import Preload
 from fixenv.model.probes import Probe
 from fixenv.model.text import listing
 
-Permission = Literal["replace-torch", "remove", "system"]
+Permission = Literal["replace-torch", "build", "remove", "system"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class InstallStep:
     sha256: str = ""
     conda: CondaRecord | None = None
     distributions: tuple[Distribution, ...] = ()
+    is_compiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,6 @@ class Plan:
         """What it does to the target, for telling whether two plans are the same."""
         return (
             *(step.what for step in self.removals),
-            *((step.source, step.filename) for step in self.installs),
+            *((step.source, step.name if step.is_compiled else step.filename) for step in self.installs),
             *(step.preloads for step in self.steps if isinstance(step, HookStep)),
         )

@@ -21,6 +21,7 @@ class Probe:
     preloads: tuple[str, ...] = ()
     """Libraries to load first, to see whether that helps."""
     touches_lazy_names: bool = False
+    uses_gpu: bool = False
     is_required: bool = False
     """Whether a recipe or the user says that this must work."""
     is_proof: bool = False

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from packaging.requirements import Requirement
+
 from fixenv.environment.requirements import reachable
 from fixenv.model.findings import Finding
 from fixenv.model.options import DiagnosisOptions
 from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, Step, VerifyStep
 from fixenv.model.probes import Probe
 from fixenv.planning.draft import Draft
-from fixenv.rules.questions import probe_of
+from fixenv.planning.following import extensions_of
+from fixenv.rules.questions import gpu_probes, probe_of
 
 
 def assemble(
@@ -61,6 +64,13 @@ def _proofs(draft: Draft, cures: Sequence[Finding], asked: DiagnosisOptions) -> 
         for name in sorted(finding.broken)
         if name in failed or name in finding.culprits
     ]
+    # What is removed as needless is proved by the package that does without it.
+    recipes = (draft.survey.catalog.recipe(name) for name in names if name not in draft.environment.active)
+    names += [Requirement(parent).name for recipe in list(recipes) for parent in recipe.optional_for]
+    # A substitute stands in for the package that was at fault.
+    names += [one.by for one in draft.survey.catalog.substitute if draft.installs_name(one.by)]
+    if any(map(draft.survey.catalog.is_anchor, names)):
+        names += [one.name for one in extensions_of(draft.survey) if draft.installs_name(one.name)]
     for name in dict.fromkeys(names):
         distribution = draft.environment.active.get(name)
         probe = probe_of(draft.survey, distribution) if distribution else None
@@ -68,3 +78,4 @@ def _proofs(draft: Draft, cures: Sequence[Finding], asked: DiagnosisOptions) -> 
             probe = failed[name]
         if probe and probe.modules:
             yield probe
+    yield from gpu_probes(draft.survey, is_proof=True)

@@ -1,18 +1,21 @@
 """Decides who may supply a package, and admits a candidate with whatever it newly needs."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
+from fixenv.environment.anchor import AnchorBuild
 from fixenv.environment.requirements import Need, satisfies
 from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding, Install, Reinstall, Solve
 from fixenv.model.options import RepairOptions
-from fixenv.planning import vetting
+from fixenv.planning import following, vetting
 from fixenv.planning.conda_search import CondaSearch
 from fixenv.planning.draft import Draft, RejectedError
 from fixenv.planning.quest import NotThatBuildError, OutOfRangeError, Quest
+from fixenv.planning.source_build import SourceBuild
 from fixenv.planning.supply import Supply
 from fixenv.planning.wheel_search import WheelSearch
 
@@ -29,7 +32,15 @@ class Chooser:
 
     def install(self, draft: Draft, action: Install, terms: Quest) -> Draft:
         specifier = SpecifierSet(action.specifier)
-        return self._seek(draft, replace(terms, specifier=specifier, provides=action.provides))
+        quest = replace(terms, specifier=specifier, provides=action.provides, backend=action.backend)
+        return self._seek(draft, quest)
+
+    def compile(self, draft: Draft, terms: Quest) -> Draft:
+        if "build" not in self.options.allow:
+            raise RejectedError(f"compiling {terms.name} would take --allow build", wants=["build"])
+        draft, quest = self._permitted(draft, terms, draft.environment.active.get(terms.name))
+        build = SourceBuild(self.supply, self.options, self.size_limit is None, self)
+        return build.seek(draft.needing("build"), quest)
 
     def reinstall(self, draft: Draft, action: Reinstall, terms: Quest) -> Draft:
         old = action.distribution
@@ -56,12 +67,17 @@ class Chooser:
     def admit(
         self, before: Draft, after: Draft, quest: Quest, new: Sequence[Distribution]
     ) -> Draft:
+        is_anchor = before.survey.catalog.is_anchor(quest.name) and not quest.same_as
+        if is_anchor:
+            vetting.check_anchor(before, after, quest.backend)
         after = self.with_dependencies(before, after, quest)
+        if is_anchor:
+            after = self._with_followers(before, after, quest)
         if after.is_blind:
             return after
         after = self._without_objections(before, after, quest, {one.name for one in new})
         for one in new:
-            vetting.check_identity(before, after, one)
+            vetting.check_identity(before, after, one, quest.backend)
         if quest.goal:
             quest.goal(after)
         return after
@@ -75,6 +91,41 @@ class Chooser:
             need = min(unmet, key=lambda one: (not is_anchor(one.name), one.installed is None))
             after = self._meet(after, need, quest)
         return after
+
+    def _with_followers(self, before: Draft, after: Draft, quest: Quest) -> Draft:
+        """Take the extensions along to a new anchor, and drop the old one's runtime."""
+        old, new = before.survey.anchor, after.survey.anchor
+        if old is None or new is None:
+            return after
+        for extension in following.extensions_of(before.survey):
+            if not after.installs_name(extension.name):
+                after = self._follow(after, extension, quest, old)
+        for name in following.orphans(before.survey, after, old) if old.backend != new.backend else ():
+            if name not in self.options.keep:
+                after = after.without(name, f"only the {old.backend} build of {old.name} needs it")
+        return after
+
+    def _follow(self, draft: Draft, extension: Distribution, quest: Quest, old: AnchorBuild) -> Draft:
+        new, recipe = draft.survey.anchor, draft.survey.catalog.recipe(extension.name)
+        assert new is not None
+        terms = Quest(extension.name, f"it has to fit {new}", depth=quest.depth + 1)
+        is_near = following.is_same_minor(old, new.version)
+        if recipe.source and old.backend != new.backend:
+            # One that merely loads would leave the GPU unused, or keep the old runtime here.
+            same = f"=={extension.release.public}" if is_near and extension.release else ""
+            if not (is_near and following.suits_backend(draft.survey, extension, new.backend)):
+                with contextlib.suppress(RejectedError):
+                    wish = replace(terms, specifier=SpecifierSet(same), backend=new.backend)
+                    return self._seek(draft, wish)
+        if draft.is_blind:
+            return self._seek(draft, terms) if recipe.source and not is_near else draft
+        for finding in draft.verdict.errors:
+            if finding.distribution == extension.name and finding.culprits:
+                try:
+                    return self.complete(draft, finding)
+                except RejectedError as error:
+                    raise error.about(f"for {extension.name}") from None
+        return draft
 
     @property
     def _conda(self) -> CondaSearch:
@@ -136,9 +187,8 @@ class Chooser:
         is_same = quest.same_as and (installed is None or satisfies(installed, quest.specifier))
         if draft.survey.catalog.is_anchor(quest.name) and not is_same:
             if not quest.may_move_anchor:
-                wanted = (
-                    f"{quest.name}{quest.specifier}" if quest.specifier else f"another {quest.name}"
-                )
+                is_named = "==" in str(quest.specifier) and not quest.backend
+                wanted = f"{quest.name}{quest.specifier}" if is_named else f"another {quest.name}"
                 raise RejectedError(
                     f"{wanted} would take --allow replace-torch", wants=["replace-torch"]
                 )
@@ -158,7 +208,11 @@ class Chooser:
             # Only a moving anchor takes along those that pin it.
             if not is_anchor or draft.installs_name(need.of.name):
                 raise RejectedError(terms.reason)
-            return self._seek(draft, replace(terms, name=need.of.name, specifier=SpecifierSet()))
+            follower = replace(terms, name=need.of.name, specifier=SpecifierSet())
+            if quest.backend:
+                with contextlib.suppress(RejectedError):
+                    return self._seek(draft, replace(follower, backend=quest.backend))
+            return self._seek(draft, follower)
         try:
             return self._seek(draft, replace(terms, pending=(*quest.pending, quest.name)))
         except RejectedError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fixenv.environment.conda_distributions import describe
+from fixenv.environment.conda_specs import admits, spec_name
 from fixenv.host.paths import command_line
 from fixenv.installers.conda import Conda, Request, Solution
 from fixenv.installers.conda_packages import read_package
@@ -13,6 +14,7 @@ from fixenv.installers.sources import is_local
 from fixenv.model.conda import CondaRecord, CondaState
 from fixenv.model.distribution import Distribution, parse_version
 from fixenv.model.errors import SourceUnreachableError
+from fixenv.model.hardware import cuda_of, family_of
 from fixenv.model.options import RepairOptions
 from fixenv.model.plan import InstallStep
 from fixenv.planning import conda_vetting, vetting
@@ -37,7 +39,9 @@ class CondaSearch:
         )
         for spec in _specs_for(draft, quest, old):
             try:
-                return self.solve(draft, quest, [spec], reconsider=[old.name] if old else [])
+                specs, drop = _for_backend(draft, quest, spec)
+                names = [old.name] if old else []
+                return self.solve(draft, quest, specs, reconsider=names, drop=drop)
             except RejectedError as error:
                 failures.append(error)
                 if error.is_unreachable or self.conda is None:
@@ -177,11 +181,29 @@ def _specs_for(draft: Draft, quest: Quest, old: CondaRecord | None) -> Iterator[
     # Asked for less, a solver on a machine with no driver silently picks the CPU build.
     anchor = draft.survey.anchor
     build = " *cu*" if old and old.is_gpu_build and not (anchor and anchor.backend == "cpu") else ""
+    build = {"cu": " *cu*", "cpu": " *cpu*"}.get(family_of(quest.backend), build)
     ranges = [str(quest.specifier) or "*"]
     if release and not quest.specifier:
         home, ceiling = release.public, f"{release.major + 1}" if release.major else "1"
         ranges = [f"=={home}", f">{home},<{ceiling}", f"<{home}", f">={ceiling}"]
     return (f"{name} {versions}{build}" for name in names for versions in ranges)
+
+
+def _for_backend(draft: Draft, quest: Quest, spec: str) -> tuple[list[str], list[str]]:
+    """The specs that select the anchor's backend, and the markers that stand against it."""
+    anchor = draft.survey.anchor
+    if not (anchor and quest.backend and quest.name == anchor.name):
+        return [spec], []
+    cuda, recipe = cuda_of(quest.backend), anchor.recipe
+    if not (cuda or quest.backend == "cpu"):
+        raise RejectedError(f"conda has no builds of {anchor.name} for {quest.backend}")
+    markers = recipe.conda_cpu_markers if cuda else recipe.conda_gpu_markers
+    drop = [
+        one.name
+        for one in _state(draft).records
+        if any(spec_name(marker) == one.name and admits(marker, one) for marker in markers)
+    ]
+    return [spec.replace("*cu*", f"*cu*{quest.backend[2:]}*" if cuda else "*cpu*")], drop
 
 
 def _is_in_place(draft: Draft, record: CondaRecord) -> bool:

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
 from fixenv.model.findings import (
     Action,
     AddPreload,
+    Compile,
     Finding,
     Install,
     Reinstall,
     Remedy,
+    Remove,
     RemoveLeftovers,
     RemovePreload,
-    RemoveTwin,
     Solve,
 )
 from fixenv.model.options import DiagnosisOptions, RepairOptions
@@ -26,7 +28,7 @@ from fixenv.planning.supply import Supply
 from fixenv.planning.vetting import first_objection
 from fixenv.rules.judging import Diagnosis
 
-_MOST_CHOICES = 3
+_MOST_CHOICES = 4
 # A candidate may bring these along, since curing them adds things and replaces nothing.
 _CURABLE = ("library-missing", "library-off-path", "library-shadowed")
 
@@ -58,11 +60,14 @@ class Planner:
         others = [
             replace(self, skipped=self.skipped | {(finding.key, remedy)})
             for finding, remedy in first.used
-            if remedy != finding.remedies[-1]
+            if not all(map(_is_last_resort, finding.remedies[finding.remedies.index(remedy) + 1 :]))
         ]
         if first.wants and not any(one.is_unreachable for one in first.plan.obstacles):
-            wider = replace(self.options, allow=self.options.allow | first.wants)
-            others.insert(0, replace(self, options=wider))
+            each = [{one} for one in get_args(Permission) if one in first.wants]
+            others[:0] = [
+                replace(self, options=replace(self.options, allow=self.options.allow | more))
+                for more in (*each, *([first.wants] if each[1:] else []))
+            ]
         found: dict[tuple[object, ...], Planner] = {first.plan.changes: self}
         for other in others[:_MOST_CHOICES]:
             plan = other.plan()
@@ -84,7 +89,8 @@ class Planner:
         wants: frozenset[Permission] = frozenset()
         queue = [one for one in self.diagnosis.findings if self._is_wanted(one)]
         # Candidates are judged against the anchor, which shows more once it loads.
-        queue.sort(key=lambda one: not self.diagnosis.survey.catalog.is_anchor(one.distribution))
+        is_anchor = self.diagnosis.survey.catalog.is_anchor
+        queue.sort(key=lambda one: (not one.is_about_gpu, not is_anchor(one.distribution)))
         for finding in queue:
             if self._is_cured(draft, finding):
                 cures.append(finding)
@@ -124,6 +130,10 @@ class Planner:
             return False
         if self._is_visible(finding) and not draft.is_blind:
             return not _still_there(draft, finding)
+        if finding.is_about_gpu or finding.distribution not in draft.environment.active:
+            return any(step.name == finding.distribution for step in draft.installs) or any(
+                one.name == finding.distribution for step in draft.removals for one in step.distributions
+            )
         return draft.installs_name(finding.distribution) and bool(finding.culprits)
 
     def _is_visible(self, finding: Finding) -> bool:
@@ -132,22 +142,22 @@ class Planner:
 
     def _cure(self, draft: Draft, finding: Finding) -> tuple[Draft, Remedy]:
         remedies = [one for one in finding.remedies if (finding.key, one) not in self.skipped]
-        failures = []
-        for remedy in remedies:
-            try:
-                return self._apply(draft, finding, remedy, may_move_anchor=False), remedy
-            except RejectedError as error:
-                failures.append(error)
-        failure = RejectedError.joining(failures)
-        if "replace-torch" not in self.options.allow & failure.wants or failure.is_unreachable:
-            raise failure
-        failures.clear()
+        usual = [one for one in remedies if not _is_last_resort(one)]
         # Moving only the anchor is less than moving it for the sake of another release.
-        for remedy in sorted(remedies, key=lambda one: not self._names_anchor(one)):
-            try:
-                return self._apply(draft, finding, remedy, may_move_anchor=True), remedy
-            except RejectedError as error:
-                failures.append(error)
+        moving = sorted(usual, key=lambda one: not self._names_anchor(one))
+        failures: list[RejectedError] = []
+        for stage in (usual, moving, [one for one in remedies if _is_last_resort(one)]):
+            failure = RejectedError.joining(failures)
+            if stage is moving:
+                if "replace-torch" not in self.options.allow & failure.wants:
+                    continue
+                failures = failures if failure.is_unreachable else []
+            # Nothing drastic is done for want of an answer that a retry may bring.
+            for remedy in () if failure.is_unreachable else stage:
+                try:
+                    return self._apply(draft, finding, remedy, may_move_anchor=stage is moving), remedy
+                except RejectedError as error:
+                    failures.append(error)
         raise RejectedError.joining(failures)
 
     def _complete(self, draft: Draft, finding: Finding) -> Draft:
@@ -156,7 +166,9 @@ class Planner:
         )
         if finding.rule not in _CURABLE and not follows_anchor:
             raise RejectedError(finding.summary)
-        return self._cure(draft, finding)[0]
+        # An anchor that leaves an extension with no wheel is not the one to move to.
+        usual = tuple(one for one in finding.remedies if not _is_last_resort(one))
+        return self._cure(draft, replace(finding, remedies=usual))[0]
 
     def _names_anchor(self, remedy: Remedy) -> bool:
         is_anchor = self.diagnosis.survey.catalog.is_anchor
@@ -197,8 +209,10 @@ class Planner:
                 return self._chooser.reinstall(draft, action, terms)
             case Solve():
                 return self._chooser.solve(draft, action, terms)
-            case RemoveTwin():
-                return self._remove_twin(draft, action, terms.reason)
+            case Compile():
+                return self._chooser.compile(draft, terms)
+            case Remove():
+                return self._remove(draft, action, terms.reason)
             case RemoveLeftovers():
                 return draft.without_leftovers(action.paths, terms.reason)
             case AddPreload():
@@ -206,9 +220,11 @@ class Planner:
             case RemovePreload():
                 return draft.with_preloads(one for one in preloads if one != action.preload)
 
-    def _remove_twin(self, draft: Draft, action: RemoveTwin, reason: str) -> Draft:
+    def _remove(self, draft: Draft, action: Remove, reason: str) -> Draft:
         if action.name in self.options.keep:
             raise RejectedError(f"--keep holds {action.name}")
+        if action.name not in draft.environment.active:
+            return draft
         if not draft.environment.own_copies(action.name):
             raise RejectedError(f"{action.name} is installed outside the environment")
         if action.loses_capability:
@@ -219,10 +235,17 @@ class Planner:
         return draft.without(action.name, reason)
 
 
+def _is_last_resort(remedy: Remedy) -> bool:
+    return all(
+        isinstance(one, Compile) or (isinstance(one, Remove) and one.loses_capability)
+        for one in remedy
+    )
+
+
 def _installed_by(action: Action) -> str:
     if isinstance(action, Reinstall):
         return action.distribution.name
-    return action.name if isinstance(action, Install) else ""
+    return action.name if isinstance(action, Install | Compile) else ""
 
 
 def _still_there(draft: Draft, finding: Finding) -> list[Finding]:

@@ -16,6 +16,7 @@ class Quest:
     reason: str
     specifier: SpecifierSet = field(default_factory=SpecifierSet)
     provides: tuple[str, ...] = ()
+    backend: str = ""
     same_as: Distribution | None = None
     """The record that the package must match, for a reinstall."""
     may_move_anchor: bool = False

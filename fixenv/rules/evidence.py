@@ -26,7 +26,16 @@ class Evidence:
     survey: Survey
     results: tuple[ProbeResult, ...]
     all_faults: tuple[Fault, ...]
+    on_gpu: ProbeResult | None = None
+    """The anchor's kernel on this machine's GPU. It is not among `results`."""
     earlier: tuple[Finding, ...] = ()
+
+    @property
+    def is_gpu_settled(self) -> bool:
+        """Whether the tables are moot: a kernel has run, or the anchor is to be replaced anyway."""
+        anchor, wanted = self.survey.anchor, self.environment.wanted_backend
+        is_leaving = anchor is not None and wanted not in ("", "auto", anchor.backend)
+        return is_leaving or (self.on_gpu is not None and not self.on_gpu.failed)
 
     @property
     def environment(self) -> Environment:

@@ -8,6 +8,7 @@ from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
 from fixenv.rules.rebuilding import is_extension, needs_another_build, symptoms_of
 from fixenv.rules.rule import Rule
+from fixenv.rules.stale_builds import stale_builds
 from fixenv.rules.wording import describe_failure, describe_faults
 
 # How std::string is mangled with the old ABI, and with the new.
@@ -33,6 +34,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             yield needs_another_build(
                 evidence, RULE.name, distribution, f"{distribution} {meaning}", [seen]
             )
+    yield from stale_builds(evidence, RULE.name)
 
 
 def _host(evidence: Evidence, fault: Fault) -> Distribution | None:
@@ -95,8 +97,11 @@ RULE = Rule(
     check,
     meaning="A compiled package needs symbols or libraries that another installed package does "
     "not have, because it was built for another version of it or for another C++ ABI. This is an "
-    "error even when the import succeeds, since many packages only warn and fail later.",
+    "error even when the import succeeds, since many packages only warn and fail later. A stale "
+    "build in torch's extension cache is a warning.",
     symptom="OSError: _scatter_cpu.so: undefined symbol: _ZNK2at6Tensor6deviceEv",
     repair="Installs the nearest build whose symbols all resolve, from the recipe's wheel page or "
-    "your index. torch stays as it is, unless nothing fits and you allow `replace-torch`.",
+    "your index. If none fits, `--allow` permits, best first: the nearest torch that every "
+    "extension has a wheel for, a build from source, or removal where the parent package does "
+    "without it.",
 )

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from fixenv.model.findings import Finding
 from fixenv.model.probes import ProbeResult
+from fixenv.rules.duplicate_runtime import is_clash
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_failure, describe_faults
@@ -24,7 +25,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         )
     covered = {one.name for one in unexplained}
     covered |= {one.distribution for one in evidence.earlier if one.problems}
-    failures = [one for one in evidence.failures if not evidence.touched_by(one) & covered]
+    failures = [
+        one
+        for one in evidence.failures
+        if not (evidence.touched_by(one) & covered or is_clash(evidence.survey, one))
+    ]
     for group in grouped(failures, lambda one: (evidence.failed_in(one), one.error)).values():
         inner = evidence.failed_in(group[0])
         failure = next((one for one in group if one.probe.subject == inner), group[0])

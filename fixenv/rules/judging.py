@@ -11,8 +11,11 @@ from fixenv.rules import (
     backend_mismatch,
     damaged_install,
     dll_init_failed,
+    driver_too_old,
     duplicate_install,
+    duplicate_runtime,
     extension_mismatch,
+    gpu_unsupported,
     import_failed,
     known_conflict,
     library_missing,
@@ -22,6 +25,7 @@ from fixenv.rules import (
     module_shadowed,
     numpy_abi,
     requirement_unmet,
+    torch_backend,
     twin_packages,
     wrong_interpreter,
     wrong_platform,
@@ -45,9 +49,13 @@ RULES = (
     numpy_abi.RULE,
     requirement_unmet.RULE,
     library_too_old.RULE,
+    duplicate_runtime.RULE,
     dll_init_failed.RULE,
     wrong_interpreter.RULE,
     import_failed.RULE,
+    gpu_unsupported.RULE,
+    driver_too_old.RULE,
+    torch_backend.RULE,
 )
 _SEVERITIES = ("error", "warning", "note")
 
@@ -73,8 +81,10 @@ def judge(
     survey: Survey, results: Sequence[ProbeResult] = (), proven: frozenset[str] = frozenset()
 ) -> Diagnosis:
     """With no probe results, this is a static diagnosis."""
+    on_gpu = next((one for one in results if one.probe.uses_gpu), None)
+    results = [one for one in results if one is not on_gpu]
     faults = find_faults(survey, results, proven)
-    evidence = Evidence(survey, tuple(results), faults)
+    evidence = Evidence(survey, tuple(results), faults, on_gpu)
     for rule in RULES:
         found = [_with_affected(evidence, finding) for finding in rule.check(evidence)]
         if found:
@@ -86,7 +96,7 @@ def judge(
 
 def _with_affected(evidence: Evidence, finding: Finding) -> Finding:
     """List the distributions whose own failures are only echoes of this one."""
-    if finding.severity != "error":
+    if finding.severity != "error" or finding.is_about_gpu:
         return replace(finding, affected=())
     roots = finding.culprits | {finding.distribution}
     names = set(finding.affected)

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 
 from fixenv.catalog.recipes import Library, matches
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding, Install
+from fixenv.model.findings import Finding, Install, Remedy, Remove
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
@@ -34,6 +34,7 @@ def _error(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
     remedies = list(providing(evidence, responsible, known))
     if any(library and library.is_unobtainable for library in known.values()):
         remedies.append((Install(responsible.name),))
+    remedies += _substitutes(evidence, responsible, sonames)
     place = "this machine" if evidence.environment.interpreter.is_runnable else "the environment"
     state = f"{place} has only in another version" if has_other else f"{place} does not have"
     return Finding(
@@ -46,6 +47,16 @@ def _error(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
         advice=_advice(evidence, known),
         problems=frozenset(fault.problem for fault in faults),
     )
+
+
+def _substitutes(evidence: Evidence, user: Distribution, sonames: Sequence[str]) -> Iterator[Remedy]:
+    """A twin that does without the libraries, as a headless build does without libGL."""
+    for known in evidence.catalog.substitute:
+        if known.name == user.name and all(matches(one, known.spares) for one in sonames):
+            install = Install(known.by, f"=={user.version}")
+            # What another package requires stays listed, underneath its twin.
+            is_required = user.name in evidence.survey.dependents
+            yield (install,) if is_required else (Remove(user.name), install)
 
 
 def _remark(evidence: Evidence, user: Distribution, faults: Sequence[Fault]) -> Finding:
@@ -101,6 +112,6 @@ RULE = Rule(
     symptom="ImportError: libcudnn.so.8: cannot open shared object file",
     repair="Installs the wheel that provides it, at torch's own pin where there is one, and adds "
     "a hook if the loader would not look there. If the library is one that nobody may "
-    "distribute, it installs another release of the package. Otherwise it names the system "
-    "package or installer.",
+    "distribute, it installs another release of the package, and for OpenCV without libGL the "
+    "headless build. Otherwise it names the system package or installer.",
 )

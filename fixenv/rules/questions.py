@@ -54,6 +54,22 @@ def bare_probes(survey: Survey, results: Sequence[ProbeResult]) -> list[Probe]:
     ]
 
 
+def gpu_probes(survey: Survey, *, is_proof: bool) -> list[Probe]:
+    """A kernel on the GPU, if the machine has one that the anchor is built for."""
+    anchor, hardware = survey.anchor, survey.environment.hardware
+    if not (anchor and anchor.recipe.gpu_job and hardware.gpus_for(anchor.backend)):
+        return []
+    probe = Probe(
+        anchor.name,
+        survey.modules_of(anchor.distribution),
+        job=anchor.recipe.gpu_job,
+        job_name="a kernel on the GPU",
+        uses_gpu=True,
+        is_proof=is_proof,
+    )
+    return [] if hardware.is_described else [probe]
+
+
 def probe_of(survey: Survey, distribution: Distribution, asked: Sequence[str] = ()) -> Probe:
     recipe, anchor = survey.catalog.recipe(distribution.name), survey.anchor
     modules = () if distribution.is_library_only else survey.modules_of(distribution)

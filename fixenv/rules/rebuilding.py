@@ -1,10 +1,13 @@
 """What the rules about extensions share: the finding that asks for another build."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from fixenv.environment.anchor import AnchorBuild
+from fixenv.environment.requirements import installed_match, reachable
 from fixenv.model.distribution import Distribution
-from fixenv.model.findings import Finding, Install, Reinstall, Remedy, Severity
+from fixenv.model.findings import Compile, Finding, Install, Reinstall, Remedy, Remove, Severity
+from fixenv.model.hardware import numbers_in
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.remedies import conda_dependencies
 from fixenv.rules.wording import describe_failure
@@ -38,12 +41,10 @@ def needs_another_build(
         remedies += conda_dependencies(evidence, distribution, only=installed.conda.name)
     else:
         remedies += [(Install(need.name, str(need.specifier)),) for need in declared[:1]]
+    if anchor and host == anchor.name:
+        remedies += _last_resorts(evidence, distribution, anchor, is_pinned=bool(declared))
     fit = installed or "this environment"
-    advice = (
-        f"Give --find-links a wheel built for {fit}, or build one: "
-        "`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation "
-        f"--no-binary :all: {distribution.name}`."
-    )
+    advice = f"Give --find-links a wheel of {distribution.name} that was built for {fit}."
     if distribution.conda and installed and installed.conda:
         advice = f"Add a channel that has {distribution.conda.name} for {fit}."
     return Finding(
@@ -56,6 +57,30 @@ def needs_another_build(
         advice=advice,
         culprits=frozenset([distribution.name]),
     )
+
+
+def _last_resorts(
+    evidence: Evidence, extension: Distribution, anchor: AnchorBuild, *, is_pinned: bool
+) -> Iterator[Remedy]:
+    """For when no wheel fits the installed anchor. Each takes a permission."""
+    catalog, recipe = evidence.catalog, evidence.catalog.recipe(extension.name)
+    has_pages = any(one.name == recipe.source and one.kind == "page" for one in catalog.source)
+    # Without a page or a table to go by, only downloading each release would tell.
+    if not (is_pinned or anchor.distribution.conda) and (has_pages or recipe.pairs):
+        ceiling = [f"<={max(recipe.pairs, key=numbers_in)}"] if recipe.pairs else []
+        release = anchor.distribution.release
+        other = [f"!={release.public}"] if release else []
+        yield (Install(anchor.name, ",".join((*other, *ceiling))),)
+    yield (Compile(extension.name),)
+    # What requires it must go too, and may only if that is just as needless.
+    leaving = reachable([extension.name], evidence.survey.dependents)
+    if all(_is_needless(evidence, name) for name in leaving):
+        yield tuple(Remove(name, loses_capability=True) for name in reversed(leaving))
+
+
+def _is_needless(evidence: Evidence, name: str) -> bool:
+    parents = evidence.catalog.recipe(name).optional_for
+    return any(installed_match(evidence.environment, parent) for parent in parents)
 
 
 def symptoms_of(evidence: Evidence, rule: str) -> dict[Distribution, tuple[str, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from fixenv.environment.integrity import is_as_recorded
 from fixenv.environment.requirements import reachable
 from fixenv.model.distribution import Distribution, is_expendable
-from fixenv.model.findings import Action, Finding, Install, Reinstall, Remedy, RemoveTwin
+from fixenv.model.findings import Action, Finding, Install, Reinstall, Remedy, Remove
 from fixenv.model.text import count, listing
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.rule import Rule
@@ -122,7 +122,7 @@ def _remedy(evidence: Evidence, winner: Distribution, ranked: Sequence[Distribut
             actions.append(Reinstall(twin) if same else Install(twin.name, f"=={winner.version}"))
         else:
             is_fuller = _rank(evidence, twin, ranked) < _rank(evidence, winner, ranked)
-            actions.append(RemoveTwin(twin.name, loses_capability=is_fuller))
+            actions.append(Remove(twin.name, loses_capability=is_fuller))
     return *actions, Reinstall(winner)
 
 

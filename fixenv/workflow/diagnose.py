@@ -2,20 +2,24 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fixenv.catalog.recipes import Catalog
+from fixenv.environment.hardware import detect_hardware
 from fixenv.environment.observe import observe
 from fixenv.environment.probing import run_probes
 from fixenv.environment.survey import Survey
 from fixenv.environment.target import Target
 from fixenv.model.errors import FixenvError
+from fixenv.model.hardware import Hardware
 from fixenv.model.options import DiagnosisOptions
 from fixenv.model.probes import ProbeResult
 from fixenv.model.progress import Progress
 from fixenv.model.text import listing
 from fixenv.rules.dll_tracing import chain_probe, trial_probes
+from fixenv.rules.duplicate_runtime import is_clash, joint_probes
 from fixenv.rules.judging import Diagnosis, judge
-from fixenv.rules.questions import bare_probes, first_probes
+from fixenv.rules.questions import bare_probes, first_probes, gpu_probes
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Examiner:
                 f"{environment.interpreter.prefix} is for {system}, so it cannot be run here",
                 f"`fixenv diagnose --static` reads its files. For more, run fixenv on {system}.",
             )
+        hardware = self.options.hardware
+        is_wanted = any(map(self.catalog.is_anchor, environment.active))
+        if hardware is None and is_wanted and environment.interpreter.is_runnable:
+            hardware = self._own_hardware
+        environment = replace(
+            environment, hardware=hardware or Hardware(), wanted_backend=self.options.backend
+        )
         return Survey(environment, self.catalog, deep=self.options.deep)
 
     def diagnose(self, survey: Survey, repaired: Collection[str] = ()) -> Diagnosis:
@@ -48,9 +59,17 @@ class Examiner:
             results = run_probes(environment, probes, limit)
             results += run_probes(environment, bare_probes(survey, results), limit)
             results = [self._traced(survey, result) for result in results]
+            together = run_probes(environment, joint_probes(survey, probes), limit)
+            results += [result for result in together if is_clash(survey, result)]
+            is_proof = any(map(self.catalog.is_anchor, repaired))
+            results += run_probes(environment, gpu_probes(survey, is_proof=is_proof), limit)
             diagnosis = judge(survey, results) if results else diagnosis
         kept = (finding for finding in diagnosis.findings if not self.options.ignores(finding))
         return replace(diagnosis, findings=tuple(kept))
+
+    @cached_property
+    def _own_hardware(self) -> Hardware:
+        return detect_hardware(self.catalog, self.variables)
 
     def _traced(self, survey: Survey, result: ProbeResult) -> ProbeResult:
         """Where a DLL did not start, find out which, and whether another copy of one would do."""

@@ -77,7 +77,8 @@ def check_no_new_errors(before: Diagnosis, after: Diagnosis) -> None:
     }
     hidden = set(reachable(before.broken, before.survey.dependents)) - (working - before.broken)
     for finding in after.errors:
-        if finding.distribution not in hidden:
+        is_old = finding.key in {one.key for one in before.errors}
+        if finding.distribution not in hidden and not is_old:
             raise StepFailedError(f"the repair brought a new error: {_brief(finding)}")
 
 

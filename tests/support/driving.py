@@ -15,7 +15,7 @@ _STEERING = ("LD_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "MAMBA_", "CUDA_", "UV_")
 
 def clean_variables():
     variables = {k: v for k, v in os.environ.items() if not k.startswith(_STEERING)}
-    return {**variables, "FIXENV_DEBUG": "1", "PYTHONNOUSERSITE": "1"}
+    return {**variables, "FIXENV_DEBUG": "1", "PYTHONNOUSERSITE": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @dataclass(frozen=True)

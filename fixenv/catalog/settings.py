@@ -1,0 +1,63 @@
+"""A project's [tool.fixenv] table, and the user's own folder of recipes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fixenv.catalog.toml_files import read_toml
+from fixenv.catalog.validation import InvalidValueError, build
+from fixenv.model.errors import FixenvError
+
+SETTINGS_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    format: int = SETTINGS_FORMAT
+    ignore: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    recipe_folders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path | None = None
+    table: Table = field(default_factory=Table)
+    recipes: Mapping[str, Any] = field(default_factory=dict)
+    """Tables of a recipe, unchecked: they are of no concern until the user has opted in."""
+
+
+def find_settings(folder: Path) -> Settings:
+    """Those of the nearest pyproject.toml."""
+    paths = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
+    path = next(filter(os.path.isfile, paths), None)
+    if path is None:
+        return Settings()
+    try:
+        tool = read_toml(path).get("tool")
+    except FixenvError:
+        # A project file that says nothing of fixenv is not for fixenv to complain of.
+        if os.access(path, os.R_OK) and b"fixenv" in path.read_bytes().replace(b"\0", b""):
+            raise
+        return Settings()
+    found = tool.get("fixenv") if isinstance(tool, dict) else None
+    if found is None:
+        return Settings()
+    try:
+        recipes = found.pop("recipes", {}) if isinstance(found, dict) else {}
+        if not isinstance(recipes, dict):
+            raise InvalidValueError("tool.fixenv.recipes", "must be a table; see recipe_folders")
+        table: Table = build(Table, found, "tool.fixenv")
+        if table.format != SETTINGS_FORMAT:
+            raise InvalidValueError("tool.fixenv.format", f"must be {SETTINGS_FORMAT}")
+    except InvalidValueError as error:
+        raise FixenvError(f"{path}: {error}", "See docs/recipes.md.") from error
+    return Settings(path, table, recipes)
+
+
+def own_recipe_folder(variables: Mapping[str, str]) -> Path:
+    home = variables.get("XDG_CONFIG_HOME") or variables.get("APPDATA")
+    return Path(home or os.path.expanduser("~/.config"), "fixenv", "recipes")

@@ -1,0 +1,28 @@
+"""The graphics devices on the PCI bus."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+if sys.platform == "win32":
+    import winreg
+
+    _DISPLAYS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+
+    def display_devices(root: str) -> Iterator[tuple[str, str]]:
+        for number in range(16):
+            name = f"{_DISPLAYS}\\{number:04}"
+            with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, name) as key:
+                identity = str(winreg.QueryValueEx(key, "MatchingDeviceId")[0]).lower()
+                yield from re.findall(r"ven_(\w{4})&dev_(\w{4})", identity)
+
+else:
+
+    def display_devices(root: str) -> Iterator[tuple[str, str]]:
+        """The vendor and device numbers of each, as four hexadecimal digits."""
+        for node in sorted(Path(root, "dev/dri").glob("renderD*")):
+            with contextlib.suppress(OSError):
+                facts = Path(root, "sys/class/drm", node.name, "device/uevent").read_text()
+                yield from re.findall(r"pci_id=(\w{4}):(\w{4})", facts.lower())

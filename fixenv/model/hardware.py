@@ -1,0 +1,81 @@
+"""The GPUs that an environment is to be judged for."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Vendor = Literal["nvidia", "amd", "intel", "apple"]
+BACKEND = re.compile(r"cpu|xpu|cu\d{2,3}|rocm\d+(\.\d+)+")
+"""A build of the anchor, as wheel pages spell it."""
+FAMILIES: dict[Vendor, str] = {"nvidia": "cu", "amd": "rocm", "intel": "xpu", "apple": "cpu"}
+"""How the names of the backends that can use each vendor's GPUs start."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: Vendor
+    name: str
+    capability: int = 0
+    """NVIDIA's compute capability, such as 86. Zero if it is unknown."""
+
+    def __str__(self) -> str:
+        code = f"sm_{self.capability}"
+        return f"{self.name} ({code})" if self.capability and self.name != code else self.name
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: tuple[Gpu, ...] = ()
+    driver: str = ""
+    """The version of NVIDIA's driver. Empty if it is unknown."""
+    is_wsl: bool = False
+    is_described: bool = False
+    """Whether the user has described another machine, so that nothing can be run on it."""
+
+    def gpus_for(self, backend: str) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.gpus if FAMILIES[gpu.vendor] == family_of(backend))
+
+
+@dataclass(frozen=True)
+class GpuCode:
+    """The compute capabilities that a CUDA build was compiled for."""
+
+    native: frozenset[int] = frozenset()
+    portable: frozenset[int] = frozenset()
+    """Those with PTX, which a driver can compile for any newer GPU."""
+
+    def __bool__(self) -> bool:
+        return bool(self.native or self.portable)
+
+    def __str__(self) -> str:
+        names = [f"sm_{one}" for one in sorted(self.native)]
+        return ", ".join([*names, *(f"PTX for sm_{one}" for one in sorted(self.portable))])
+
+    def is_native_to(self, capability: int) -> bool:
+        # Code runs on later GPUs of its own generation, but Jetsons stand apart.
+        same = {capability, {101: 110, 110: 101}.get(capability, capability)}
+        return any(
+            one in same
+            or (one // 10 == capability // 10 and one < capability and _JETSONS.isdisjoint((one, capability)))
+            for one in self.native
+        )
+
+    def runs_on(self, capability: int) -> bool:
+        return self.is_native_to(capability) or any(one <= capability for one in self.portable)
+
+
+_JETSONS = {53, 62, 72, 87}
+
+
+def family_of(backend: str) -> str:
+    return backend.rstrip("0123456789.")
+
+
+def cuda_of(backend: str) -> str:
+    """Such as "12.6" for cu126. Empty for other backends."""
+    digits = re.fullmatch(r"cu(\d+)(\d)", backend)
+    return f"{digits[1]}.{digits[2]}" if digits else ""
+
+
+def numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d{1,9}", version))

@@ -1,0 +1,81 @@
+"""Which builds of the anchor suit a machine, going by the recipes' tables."""
+
+from collections.abc import Iterator
+
+from fixenv.catalog.recipes import Release
+from fixenv.environment.anchor import AnchorBuild
+from fixenv.model.findings import Finding, Install, Remedy, Severity
+from fixenv.model.hardware import FAMILIES, GpuCode, cuda_of, family_of, numbers_in
+from fixenv.rules.evidence import Evidence
+
+_MOST_CHOICES = 8
+
+
+def hardware_finding(
+    evidence: Evidence, rule: str, severity: Severity, summary: str, lines: list[str], advice: str
+) -> Finding:
+    """A finding that another build of the anchor would cure."""
+    anchor, wanted = evidence.survey.anchor, evidence.environment.wanted_backend
+    assert anchor is not None
+    if wanted in ("", "auto"):
+        remedies = tuple(_suitable(evidence, anchor))[:_MOST_CHOICES]
+    else:
+        remedies = ((Install(anchor.name, backend=wanted),),)
+    return Finding(
+        rule, severity, anchor.name, summary, tuple(lines), remedies, advice, is_about_gpu=True
+    )
+
+
+def least_driver(evidence: Evidence, cuda: str, *, for_ptx: bool = False) -> str:
+    """Any driver for its major version runs a CUDA build. Only its own release compiles its PTX."""
+    environment = evidence.environment
+    is_windows = environment.interpreter.is_windows or environment.hardware.is_wsl
+    tables = (one for one in evidence.catalog.driver if one.is_windows == is_windows)
+    for table in tables:
+        least = table.least.get(cuda) or table.least.get(cuda.partition(".")[0], "")
+        return table.released_with.get(cuda, least) if for_ptx else least
+    return ""
+
+
+def is_driver_older(evidence: Evidence, version: str) -> bool:
+    # `--driver 570` stands for any release of that branch.
+    driver = numbers_in(evidence.environment.hardware.driver)
+    return bool(driver) and driver < numbers_in(version)[: len(driver)]
+
+
+def _suitable(evidence: Evidence, anchor: AnchorBuild) -> Iterator[Remedy]:
+    """The installed release first, then the nearest. Within each, the newest backend that fits."""
+    home = numbers_in(anchor.version)[:2]
+    releases = sorted(
+        (one for one in evidence.catalog.release if one.name == anchor.name),
+        key=lambda one: numbers_in(one.minor),
+    )
+    minors = [numbers_in(one.minor) for one in releases]
+    start = sum(minor < home for minor in minors)
+    if releases and start == len(releases):
+        # A release newer than the recipe may well have the builds of the last one.
+        yield from _fitting(evidence, releases[-1], "{}.{}".format(*home, 0))
+    for place in sorted(range(len(releases)), key=lambda one: (abs(one - start), -one)):
+        yield from _fitting(evidence, releases[place], releases[place].minor)
+
+
+def _fitting(evidence: Evidence, release: Release, minor: str) -> Iterator[Remedy]:
+    def rank(backend: str) -> tuple[bool, tuple[int, ...]]:
+        fully = least_driver(evidence, cuda_of(backend), for_ptx=True)
+        return not is_driver_older(evidence, fully), numbers_in(cuda_of(backend) or backend)
+
+    backends = [one for one in release.backends if _suits(evidence, release, one)]
+    for backend in sorted(backends, key=rank, reverse=True):
+        yield (Install(release.name, f"=={minor}.*", backend=backend),)
+
+
+def _suits(evidence: Evidence, release: Release, backend: str) -> bool:
+    hardware = evidence.environment.hardware
+    # Detection lists NVIDIA's first, so a card outranks the processor's own graphics.
+    vendor = hardware.gpus[0].vendor if hardware.gpus else "nvidia"
+    if family_of(backend) != FAMILIES[vendor] or vendor == "apple":
+        return False
+    code = GpuCode(frozenset(release.backends[backend]))
+    return not is_driver_older(evidence, least_driver(evidence, cuda_of(backend))) and all(
+        code.runs_on(gpu.capability) for gpu in hardware.gpus if gpu.capability and code
+    )
