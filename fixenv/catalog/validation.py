@@ -82,5 +82,5 @@ _CHECKS: dict[str, Callable[[str], object]] = {
     "pattern": re.compile,
     "requirement": Requirement,
     "code": lambda code: compile(code, "<job>", "exec"),
-    "template": lambda text: text.format(version="", minor="", backend=""),
+    "template": lambda text: text.format(version="", minor="", digits="", backend="", python=""),
 }

@@ -96,11 +96,11 @@ class Supply:
         # A CPU build of an extension runs beside any anchor, but must not replace a GPU build.
         is_cpu = installed is None or not survey.is_gpu_build(installed)
         backends = dict.fromkeys((anchor.backend, *(["cpu"] if is_cpu else [])))
-        minor = ".".join(anchor.version.split(".")[:2])
+        python = self._environment.interpreter.version_text
         paths = (
-            path.format(version=anchor.version, minor=minor, backend=backend)
+            path
             for backend in backends
-            for path in template.paths
+            for path in paths_of(template, anchor.version, backend, python)
         )
         for path in dict.fromkeys(paths):
             place = f"{base.rstrip('/')}/{path}"
@@ -108,6 +108,18 @@ class Supply:
                 yield links_source(path.removesuffix(".html"), place)
             else:
                 yield index_source(f"the {template.name} index for {path}", place)
+
+
+def paths_of(template: RecipeSource, version: str, backend: str, python: str) -> list[str]:
+    """The places under a publisher's address for one build of the anchor, and one Python."""
+    words = {
+        "version": version,
+        "minor": ".".join(version.split(".")[:2]),
+        "digits": version.replace(".", ""),
+        "backend": backend,
+        "python": "".join(python.split(".")[:2]),
+    }
+    return [path.format(**words) for path in template.paths]
 
 
 def nearest_first(links: Sequence[Link], installed: Version | None, paired: str) -> list[Link]:

@@ -5,6 +5,7 @@ import pytest
 from tests.real.cases import CASES, build
 from tests.real.checks import check_broken, check_healthy
 from tests.real.pages import scatter_pages, write_page
+from tests.support.lab import mirrors
 from tests.support.server import refusing
 
 pytestmark = pytest.mark.real
@@ -30,7 +31,8 @@ def cases(*, broken):
 
 @pytest.mark.parametrize("name", cases(broken=True))
 def test_broken(name, folder):
-    check_broken(CASES[name], *build(CASES[name], folder))
+    target, arguments = build(CASES[name], folder)
+    check_broken(CASES[name], target, [*mirrors(target.folder), *arguments])
 
 
 @pytest.mark.parametrize("name", cases(broken=False))

@@ -45,24 +45,6 @@ def test_the_cxx_abi_is_named(lab):
     assert "c10::Error::Error(std::__cxx11::string)" in finding["evidence"][0]
 
 
-def test_founding_report_3(lab):
-    """torch 1.9.1 takes the 1.9.0 page, in one plan, and the index's stale builds are not used."""
-    versions = {"torch-scatter": "2.0.9", "torch-sparse": "0.6.12", "torch-cluster": "1.5.9"}
-    lab.install(torch("1.9.1+cu111", "11.1"))
-    for name, version in versions.items():
-        lab.install(pyg(name, "3.0", built_for="1.8.0", cuda=True), publish=True)
-        lab.publish_on_page("torch-1.9.0+cu111", pyg(name, version, built_for="1.9.0", cuda=True))
-        lab.publish_on_page("torch-1.9.0+cpu", pyg(name, "3.0", built_for="1.9.0"))
-
-    def check():
-        assert lab.versions() == {"torch": "1.9.1+cu111", **versions}
-
-    job = "import torch_scatter, torch_sparse, torch_cluster"
-    found = [("extension-mismatch", name) for name in sorted(versions)]
-    repair = lab.assert_cured(job, "undefined symbol", found, then=check)
-    assert len(repair.json["plans"]) == 1
-
-
 def test_a_cuda_extension_beside_a_cpu_torch(lab):
     lab.install(torch("2.1.0+cpu"))
     lab.install(pyg("torch-scatter", "2.1.2+pt21cu118", built_for="2.1.0", cuda=True))

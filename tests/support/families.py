@@ -84,6 +84,16 @@ def pyg(name, version, *, built_for, cuda=False, links=(), calls=(), **linking):
     return name, version, {f"{module}/__init__.py": init, **files}
 
 
+def companion(name, version, native, *, built_for, modules=()):
+    """An extension of torch that loads the file `native`. It and its `modules` pass any job."""
+    package, minor = name.replace("-", "_"), "_".join(built_for.split(".")[:2])
+    anything = "import torch\n__getattr__ = torch.__getattr__\n"
+    content = library(calls=["_ZN3c104initEv", f"c10_api_{minor}"], links=[c10(built_for)])
+    files = {f"{package}/{module}.py": anything for module in modules}
+    files[f"{package}/__init__.py"] = anything + LOAD.format(native, "")
+    return name, version, {**files, f"{package}/{native}": content}
+
+
 def numpy(version):
     init = f"__version__ = {version!r}\neye = lambda n: 2\nclass linalg: det = abs\n"
     return "numpy", version, {"numpy/__init__.py": init}

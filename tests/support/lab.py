@@ -1,12 +1,24 @@
 """A fresh virtual environment, with a folder of wheels that stands in for the user's index."""
 
+import functools
 import os
 import sys
 import zipfile
 
+from fixenv.catalog.loading import load_catalog
 from tests.support.driving import Target
 from tests.support.miniatures import wheel
 from tests.support.tools import run, uv
+
+
+@functools.cache
+def _source_names():
+    return [source.name for source in load_catalog().source]
+
+
+def mirrors(place):
+    """Arguments that keep a repair away from every publisher's site. A later --mirror wins."""
+    return [f"--mirror={name}={place}" for name in _source_names()]
 
 
 class Lab(Target):
@@ -32,16 +44,15 @@ class Lab(Target):
         run(python, "-m", "venv", *options, self.prefix)
 
     def command(self, command, *arguments):
-        # No test may reach a publisher's site.
-        mirrors = [f"--mirror={name}={self.pages}" for name in ("torch", "pyg")]
-        return super().command(command, *(mirrors if command == "repair" else ()), *arguments)
+        fenced = mirrors(self.pages) if command == "repair" else ()
+        return super().command(command, *fenced, *arguments)
 
     def publish(self, package, **metadata):
         return wheel(self.index, *package, **metadata)
 
     def publish_on_page(self, page, package, **metadata):
         path = wheel(self.pages / page, *package, **metadata)
-        link = f"{page}/{path.name}".replace("+", "%2B")
+        link = f"{path.parent.name}/{path.name}".replace("+", "%2B")
         with (self.pages / f"{page}.html").open("a") as file:
             file.write(f'<a href="{link}">{path.name}</a><br/>\n')
 
