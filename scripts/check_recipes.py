@@ -1,0 +1,279 @@
+"""Compares the recipes with publishers' live pages and with the metadata on pip's index.
+
+Exits with 0 if they agree, 1 if a recipe needs attention, 2 for bad usage, and 5 if all that went
+wrong is that something could not be reached.
+"""
+
+import sys
+from pathlib import Path
+
+import toolbox
+
+if __name__ == "__main__" and Path(sys.prefix).resolve() != toolbox.TOOLS.resolve():
+    toolbox.prepare()
+    toolbox.become(str(toolbox.PYTHON), "-E", __file__, *sys.argv[1:])
+
+# From here on, this runs under the toolbox's Python.
+import argparse
+import functools
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from fixenv.catalog.loading import load_catalog
+from fixenv.catalog.recipes import Catalog, Package
+from fixenv.catalog.recipes import Source as Template
+from fixenv.environment.children import Finished, in_parallel, run_child
+from fixenv.installers.pip_process import NOTHING, PIP, complaint_in
+from fixenv.installers.sources import Source, index_source, links_source
+from fixenv.model.errors import FixenvError, SourceUnreachableError
+from fixenv.planning.supply import paths_of
+
+# No publisher has a page for every torch. Between them, these builds use every layout of address.
+_BUILDS = ("1.4.0+cu101", "1.10.2+cu113", "1.11.0+cu113", "2.1.2+cu121", "2.4.1+cpu", "2.4.1+cu124")
+_INDEX = Source("pip's index")
+_TIME_LIMIT = 600
+# pip's debug log names each file that it sees, whether or not this machine could use it.
+_FILE = re.compile(
+    r"(?m)^\s*(?:Found link|Skipping link|Link requires).*?/([^/\s#]+\.(?:whl|tar\.gz))"
+)
+_NOT_FETCHED = re.compile(r"(?m)^\s*Could not fetch URL (\S+): (.*) - skipping")
+# Object stores answer 403 for a page that does not exist.
+_ABSENT = re.compile(r"\s*(403|404|410)\b")
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    version: Version
+    tags: "frozenset[Tag]"
+    """Empty for a source archive."""
+
+
+@dataclass(frozen=True)
+class Line:
+    verdict: str
+    text: str
+
+
+def _pip(source: Source, *words: str) -> Finished:
+    # A maintainer's constraints and pip's caches must not hide what is published.
+    fixed = {"PIP_CONSTRAINT": NOTHING, "PIP_QUIET": "0", "PIP_NO_INPUT": "1", "PIP_NO_COLOR": "1"}
+    variables = {**os.environ, **fixed, **dict(source.settings)}
+    command = [*PIP, "--no-cache-dir", "--disable-pip-version-check", *words]
+    finished = run_child(command, variables, _TIME_LIMIT)
+    if finished.status is None:
+        raise SourceUnreachableError(f"{source.label} did not answer within {_TIME_LIMIT} s")
+    return finished
+
+
+@functools.cache
+def list_files(source: Source, name: str) -> "list[File]":
+    """What a source lists when it is asked for a project. A page lists its other projects too."""
+    finished = _pip(source, "index", "versions", "-vv", "--", name)
+    output = finished.output + finished.errors
+    if "location(s) to search" not in output:
+        raise FixenvError(f"pip failed: {complaint_in(output)}")
+    for address, reason in _NOT_FETCHED.findall(output):
+        if not _ABSENT.match(reason):
+            raise SourceUnreachableError(f"{address} could not be read")
+    return list(filter(None, (_parse(unquote(one)) for one in _FILE.findall(output))))
+
+
+def _parse(filename: str) -> "File | None":
+    try:
+        if filename.endswith(".whl"):
+            name, version, _, tags = parse_wheel_filename(filename)
+            return File(name, version, tags)
+        return File(*parse_sdist_filename(filename), frozenset())
+    except ValueError:
+        return None
+
+
+def releases(name: str) -> "list[File]":
+    files = list_files(_INDEX, name)
+    return [file for file in files if file.name == name and not file.version.is_prerelease]
+
+
+def requirements_of(wheel: File) -> "list[Requirement]":
+    """Its Requires-Dist, read by range requests where the server allows."""
+    tag = max(wheel.tags, key=str)
+    finished = _pip(
+        _INDEX,
+        *("install", "--quiet", "--dry-run", "--report=-", "--use-feature=fast-deps", "--no-deps"),
+        *("--no-user", "--target=.", "--ignore-installed", "--ignore-requires-python"),
+        *("--only-binary=:all:", f"--platform={tag.platform}", f"--abi={tag.abi}"),
+        *([f"--python-version={tag.interpreter[2:]}"] if tag.interpreter[3:] else []),
+        f"{wheel.name}==={wheel.version}",
+    )
+    if finished.status:
+        complaint = complaint_in(finished.errors)
+        raise SourceUnreachableError(f"{wheel.name} {wheel.version} could not be read: {complaint}")
+    metadata = json.loads(finished.output)["install"][0]["metadata"]
+    return [Requirement(text) for text in metadata.get("requires_dist", ())]
+
+
+def check_pair(package: Package, version: str, anchor: str) -> "Iterator[Line]":
+    """One release exists as a wheel, and accepts each torch that it is paired with."""
+    name = package.names[0]
+    wheels = [one for one in releases(name) if one.tags and one.version == Version(version)]
+    if not wheels:
+        yield Line("problem", f"{name} {version} is in `pairs`, but the index has no such wheel")
+        return
+    wheel = max(wheels, key=lambda one: any("linux" in tag.platform for tag in one.tags))
+    pins = [
+        one.specifier
+        for one in requirements_of(wheel)
+        if canonicalize_name(one.name) == anchor and "extra" not in str(one.marker)
+    ]
+    for host in (host for host, paired in package.pairs.items() if paired == version):
+        text = f"{name} {version} is paired with {anchor} {host}"
+        # Several pins are alternatives, for different platforms.
+        if not pins or any(pin.contains(host) for pin in pins):
+            yield Line("ok", text if pins else f"{text}, and requires no {anchor}")
+        else:
+            yield Line("problem", f"{text}, but requires {anchor}{pins[0]}")
+
+
+def check_newest(name: str, known: "Sequence[str]") -> "Iterator[Line]":
+    last = max(map(Version, known))
+    published = sorted({Version(one.version.public) for one in releases(name)})
+    listed = ", ".join(str(one) for one in published if one > last)
+    if listed:
+        yield Line("problem", f"{name} has releases after {last}, the last in `pairs`: {listed}")
+    else:
+        yield Line("ok", f"{name} has no release after {last}")
+
+
+def check_exists(text: str, *, as_wheel: bool) -> "Iterator[Line]":
+    requirement, kind = Requirement(text), "wheel" if as_wheel else "release"
+    files = [
+        one for one in releases(canonicalize_name(requirement.name)) if one.tags or not as_wheel
+    ]
+    if any(requirement.specifier.contains(one.version) for one in files):
+        yield Line("ok", f"{text} has a {kind}")
+    else:
+        yield Line("problem", f"{text} is what a repair installs, but the index has no such {kind}")
+
+
+def check_source(
+    template: Template, base: str, catalog: Catalog, builds: "Sequence[str]", python: str
+) -> "Iterator[Line]":
+    """Each of its paths leads to wheels for some build, and each of its packages is among them."""
+    packages = [one for one in catalog.package if one.source == template.name]
+    names = [name for package in packages for name in package.names]
+    live: set[str] = set()
+    listed: dict[str, set[str]] = {}
+    for build in builds:
+        version, _, backend = build.partition("+")
+        for pattern, path in zip(template.paths, paths_of(template, version, backend, python)):
+            for name in _listed_at(template, f"{base.rstrip('/')}/{path}", names):
+                live.add(pattern)
+                listed.setdefault(name, set()).add(build)
+    for pattern in (one for one in template.paths if one not in live):
+        yield Line("problem", f"the {template.name} path {pattern} leads to none of its packages")
+    for package in packages:
+        name = package.names[0]
+        found = [one for one in builds if any(one in listed.get(n, ()) for n in package.names)]
+        if found:
+            yield Line("ok", f"{template.name} lists {name} for {', '.join(found)}")
+        else:
+            yield Line("problem", f"{template.name} lists no wheel of {name}")
+
+
+def _listed_at(template: Template, place: str, names: "Sequence[str]") -> "set[str]":
+    is_page = template.kind == "page"
+    source = links_source(place, place) if is_page else index_source(place, place)
+    files = (
+        file for name in (names[:1] if is_page else names) for file in list_files(source, name)
+    )
+    return {file.name for file in files if file.tags and file.name in names}
+
+
+def plan_checks(
+    catalog: Catalog, mirrors: "Mapping[str, str]", builds: "Sequence[str]", python: str
+) -> "Iterator[tuple[str, functools.partial[Iterator[Line]]]]":
+    """Each check, with the name of the source or distribution that it is about."""
+    partial, anchor = functools.partial, catalog.anchor[0].name
+    for template in catalog.source:
+        base = mirrors.get(template.name, template.base)
+        yield template.name, partial(check_source, template, base, catalog, builds, python)
+    paired = [package for package in catalog.package if package.pairs]
+    if paired:
+        yield anchor, partial(check_newest, anchor, [key for one in paired for key in one.pairs])
+    for package in paired:
+        name, versions = package.names[0], list(dict.fromkeys(package.pairs.values()))
+        yield name, partial(check_newest, name, versions)
+        yield from ((name, partial(check_pair, package, one, anchor)) for one in versions)
+    # A conflict's fix is advice as well, so a source archive will do for it.
+    wanted = {one.fix: False for one in catalog.conflict}
+    wanted.update({one.provider: True for one in catalog.library if one.provider})
+    wanted.update({one.provider: True for one in catalog.undeclared})
+    pages = {one.name for one in catalog.source if one.kind == "page"}
+    for text, as_wheel in wanted.items():
+        name = canonicalize_name(Requirement(text).name)
+        if catalog.recipe(name).source not in pages:
+            yield name, partial(check_exists, text, as_wheel=as_wheel)
+
+
+def _run(check: "functools.partial[Iterator[Line]]") -> "list[Line]":
+    try:
+        return list(check())
+    except SourceUnreachableError as error:
+        return [Line("unreachable", str(error))]
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="check only these sources and distributions")
+    add("--mirror", action="append", default=[], metavar="NAME=URL", help="replace an address")
+    add("--build", action="append", metavar="2.4.1+cpu", help="look at this torch's pages")
+    add("--python", default="3.8", metavar="3.8", help="for pages that are for one Python")
+    add("--recipes", type=Path, metavar="DIR", help="check this folder, not recipes/")
+    add("-v", "--verbose", action="store_true", help="show what agrees too")
+    return parser.parse_args()
+
+
+def _selected(arguments: argparse.Namespace) -> "list[functools.partial[Iterator[Line]]]":
+    catalog, builds = load_catalog(arguments.recipes), arguments.build or _BUILDS
+    if not catalog.anchor:
+        raise FixenvError("the recipes have no [[anchor]]")
+    sources = [one.name for one in catalog.source]
+    mirrors = {name: place for name, _, place in (one.partition("=") for one in arguments.mirror)}
+    for name in (name for name, place in mirrors.items() if not place or name not in sources):
+        raise FixenvError(f"--mirror {name}: write NAME=URL, with one of {', '.join(sources)}")
+    for build in (one for one in builds if not re.fullmatch(r"\d+\.\d+\.\d+\+[\w.]+", one)):
+        raise FixenvError(f"--build {build}: write it as 2.4.1+cpu")
+    checks = list(plan_checks(catalog, mirrors, builds, arguments.python))
+    for name in set(arguments.names) - {subject for subject, _ in checks}:
+        raise FixenvError(f"there is nothing to check for {name}")
+    return [check for name, check in checks if name in arguments.names or not arguments.names]
+
+
+def main() -> int:
+    arguments = _arguments()
+    try:
+        lines = [line for part in in_parallel(_run, _selected(arguments)) for line in part]
+    except FixenvError as error:
+        toolbox.fail(str(error))
+    except KeyboardInterrupt:
+        return 130
+    for line in dict.fromkeys(lines):
+        if arguments.verbose or line.verdict != "ok":
+            print(f"{line.verdict}: {line.text}")
+    verdicts = [line.verdict for line in dict.fromkeys(lines)]
+    print(", ".join(f"{one}: {verdicts.count(one)}" for one in ("ok", "problem", "unreachable")))
+    return 1 if "problem" in verdicts else 5 if "unreachable" in verdicts else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
