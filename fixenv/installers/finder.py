@@ -96,7 +96,8 @@ class Finder:
             if not any(one.kind == "hiccup" for one in failures):
                 break
         # An index says 404 of a package that it lacks, and so does a recipe's source of a page.
-        failures = [one for one in failures if one.status != 404 or not is_local(source.label)]
+        is_users_address = "://" in source.label
+        failures = [one for one in failures if one.status != 404 or is_users_address]
         links = read_links(transcript.output, source, name, accepted_tags(self._interpreter))
         return Listing(
             tuple(link for link in links if not link.is_yanked),

@@ -14,6 +14,8 @@ from fixenv.model.secrets import without_credentials
 from fixenv.model.text import count
 from fixenv.planning.draft import Draft, RejectedError
 
+_OFFER = "Give --find-links for a wheel that may replace it"
+
 
 def is_same_build(old: Distribution, new: Distribution) -> bool:
     """Whether every file that the old RECORD has a hash for is the same in the new wheel."""
@@ -41,6 +43,16 @@ def check_identity(before: Draft, after: Draft, new: Distribution) -> None:
         raise RejectedError("it is a CPU build, and the installed one is a GPU build")
 
 
+def check_replaceable(old: Distribution, version: Version) -> None:
+    """What can be said against an index's wheel without downloading it."""
+    if old.conda:
+        return
+    if old.origin != "index":
+        raise RejectedError(f"{old} was installed from {origin_of(old)}, not an index. {_OFFER}")
+    if old.release and old.release.local and not version.local:
+        raise RejectedError(f"{old} is a special build, and this is the general one. {_OFFER}")
+
+
 def check_provenance(old: Distribution, new: Distribution, wheel: str, *, has_rival: bool) -> None:
     """An index's wheel may replace a package only if it is the same project's.
 
@@ -49,11 +61,8 @@ def check_provenance(old: Distribution, new: Distribution, wheel: str, *, has_ri
     """
     if old.conda or (old.version == new.version and has_hashes(old) and is_same_build(old, new)):
         return
-    advice = "Give --find-links for a wheel that may replace it"
-    if old.origin != "index":
-        raise RejectedError(f"{old} was installed from {origin_of(old)}, not an index. {advice}")
-    if old.release and old.release.local and new.release and not new.release.local:
-        raise RejectedError(f"{old} is a special build, and this is the general one. {advice}")
+    if new.release:
+        check_replaceable(old, new.release)
     installed = metadata_of_installed(old)
     ours, theirs = maker_marks(installed), maker_marks(metadata_of_wheel(wheel))
     if ours & theirs or not installed.get("name"):
@@ -61,7 +70,7 @@ def check_provenance(old: Distribution, new: Distribution, wheel: str, *, has_ri
     if ours or theirs or has_rival:
         raise RejectedError(
             f"it shares no author, address or summary with {old}, so it may be another project "
-            f"of the same name. {advice}"
+            f"of the same name. {_OFFER}"
         )
 
 

@@ -112,6 +112,9 @@ class WheelSearch:
         return link.origin not in homes and (bool(homes) or is_unsure)
 
     def _try(self, draft: Draft, quest: Quest, link: Link) -> Draft:
+        old = _guarded(draft, quest, link)
+        if old and old.release != link.version:
+            vetting.check_replaceable(old, link.version)
         try:
             path = self.finder.fetch(link, self.size_limit if quest.same_as else _SMALL)
             if path is None:
@@ -143,11 +146,9 @@ class WheelSearch:
             raise NotThatBuildError("its files are not those that the old RECORD lists")
         for soname in set(quest.provides) - {os.path.basename(file.name) for file in new.natives}:
             raise RejectedError(f"it has no {soname}")
-        # A recipe vouches for a name, and the user for what --find-links offers.
-        is_vouched = draft.survey.catalog.recipe(link.name).names or not link.source.is_configured
-        if old and not is_vouched:
-            has_rival = self._has_rival(draft, old, link)
-            vetting.check_provenance(quest.same_as or old, new, path, has_rival=has_rival)
+        if guarded := _guarded(draft, quest, link):
+            has_rival = self._has_rival(draft, guarded, link)
+            vetting.check_provenance(guarded, new, path, has_rival=has_rival)
         step = replace(
             self._step(draft, quest, link),
             filename=os.path.basename(path),
@@ -181,6 +182,15 @@ class WheelSearch:
             size=self.finder.size_of(link),
             is_download=not is_local(link.url),
         )
+
+
+def _guarded(draft: Draft, quest: Quest, link: Link) -> Distribution | None:
+    """The package that the link would replace, unless someone vouches for the link.
+
+    A recipe vouches for a name, and the user for what --find-links offers.
+    """
+    is_vouched = draft.survey.catalog.recipe(link.name).names or not link.source.is_configured
+    return None if is_vouched else quest.same_as or draft.environment.active.get(quest.name)
 
 
 def _offered(listing: Listing, quest: Quest) -> list[Link]:

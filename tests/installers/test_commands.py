@@ -137,6 +137,7 @@ def test_a_wheel_from_a_file_is_replaced_only_by_one_that_the_user_offers(broken
     fitting = built(broken, addon("1.1", built_for=2))
     site.publish(fitting)
     assert "was installed from file:///gone/" in reasons(broken.assert_refused())
+    assert site.downloads() == 0
     assert "in place of the build from" in planned(broken, "--find-links", fitting.parent)
 
 
