@@ -15,7 +15,8 @@ from typing import BinaryIO, NamedTuple
 from fixenv.binaries.formats import BinaryError, format_of
 from fixenv.binaries.reading import Reader, read_once, size_of
 
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
+_PF_X = 1
 _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
 _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 14, 15, 29
 _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
@@ -52,6 +53,7 @@ class _Segment(NamedTuple):
     offset: int
     address: int
     size: int
+    flags: int
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,12 @@ class ElfFile:
         self.wanted_versions = tuple(
             (soname, version) for _, soname, version, is_weak in self._wanted if not is_weak
         )
+
+    @property
+    def needs_executable_stack(self) -> bool:
+        """On x86, a file that does not say is taken to need one."""
+        stacks = [one.flags for one in self._segments if one.kind == _PT_GNU_STACK]
+        return bool(stacks[-1] & _PF_X) if stacks else str(self.architecture).startswith("x86")
 
     @cached_property
     def imports(self) -> tuple[Import, ...]:
@@ -251,8 +259,14 @@ def _read_architecture(file: BinaryIO) -> Architecture:
 
 def _read_segments(reader: _Reader, is_64_bit: bool) -> tuple[_Segment, ...]:
     table, size, number = reader.unpack("32xQ14xHH" if is_64_bit else "28xI10xHH", 0)
-    layout = "I4xQQ8xQ" if is_64_bit else "III4xI"
-    segments = tuple(_Segment(*reader.unpack(layout, table + n * size)) for n in range(number))
+
+    def segment(at: int) -> _Segment:
+        if not is_64_bit:
+            return _Segment(*reader.unpack("III4xI4xI", at))
+        kind, flags, offset, address, length = reader.unpack("IIQQ8xQ", at)
+        return _Segment(kind, offset, address, length, flags)
+
+    segments = tuple(segment(table + n * size) for n in range(number))
     if any(one.kind == _PT_LOAD and one.offset + one.size > reader.size for one in segments):
         raise BinaryError("it is cut short")
     return segments

@@ -80,6 +80,10 @@ class GlibcLoader:
         file = self._read_or_none(path)
         return file.strings_among(wanted) if file else set()
 
+    def needs_executable_stack(self, path: str) -> bool:
+        file = self._read_or_none(path)
+        return file is not None and file.needs_executable_stack
+
     def toolset_of(self, path: str) -> None:
         return None
 

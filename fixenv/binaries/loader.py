@@ -76,5 +76,8 @@ class Loader(Protocol):
     def strings_among(self, path: str, wanted: tuple[bytes, ...]) -> set[bytes]:
         """Which of `wanted` a file's constant data holds."""
 
+    def needs_executable_stack(self, path: str) -> bool:
+        """Whether a file asks for an executable stack, which glibc refuses since 2.41."""
+
     def toolset_of(self, path: str) -> tuple[int, int] | None:
         """The version of Visual C++ that built a file, whose runtime must be no older."""

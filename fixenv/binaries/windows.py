@@ -109,6 +109,9 @@ class WindowsLoader:
         file = self._read_or_none(path)
         return file.strings_among(wanted) if file else set()
 
+    def needs_executable_stack(self, path: str) -> bool:
+        return False
+
     def toolset_of(self, path: str) -> tuple[int, int] | None:
         file = self._read_or_none(path)
         # Other linkers count differently, and LLVM's always says 14.0.

@@ -104,3 +104,9 @@ def test_strings_are_found_across_read_boundaries(tmp_path):
     (tmp_path / "file").write_bytes(library(defines=["only_a_symbol"], code=code))
     wanted = (b"needle", b"only_a_symbol")
     assert ElfFile(str(tmp_path / "file")).strings_among(wanted) == {b"needle"}
+
+
+@pytest.mark.parametrize(("flag", "is_needed"), [("execstack", True), ("noexecstack", False)])
+def test_the_need_for_an_executable_stack(flag, is_needed, tmp_path):
+    (tmp_path / "file").write_bytes(library(defines=["a"], flags=(f"-Wl,-z,{flag}",)))
+    assert ElfFile(str(tmp_path / "file")).needs_executable_stack == is_needed
