@@ -223,7 +223,11 @@ def _refusal(arguments: Namespace, console: Console, question: str) -> str:
 
 def _again(arguments: Namespace, command: str) -> str:
     """Another command for the same target."""
-    flags = [("--python", arguments.python), ("--prefix", arguments.prefix), ("--name", arguments.name)]
+    flags = [
+        ("--python", arguments.python),
+        ("--prefix", arguments.prefix),
+        ("--name", arguments.name),
+    ]
     if command.startswith("repair"):
         described = [("--gpu", one) for one in arguments.gpu]
         flags += [*described, ("--driver", arguments.driver)]

@@ -37,28 +37,37 @@ def diagnosis_options(arguments: Namespace, settings: Settings) -> DiagnosisOpti
         _require_known(flag, rule, [one.name for one in RULES])
         ignore.add((rule, canonicalize_name(name)))
     imports = tuple(dict.fromkeys(arguments.imports))
-    return DiagnosisOptions(static, arguments.deep, imports, frozenset(ignore), arguments.timeout, _hardware(arguments), _backend(arguments.backend))
+    return DiagnosisOptions(
+        static,
+        arguments.deep,
+        imports,
+        frozenset(ignore),
+        arguments.timeout,
+        _hardware(arguments),
+        _backend(arguments.backend),
+    )
 
 
 def repair_options(arguments: Namespace, settings: Settings, catalog: Catalog) -> RepairOptions:
     allow = [word for text in arguments.allow for word in text.split(",")]
     for word in allow:
         _require_known("--allow", word, get_args(Permission))
+    # To ask for a backend is to ask for another torch.
+    allow += ["replace-torch"] if arguments.backend else []
     mirrors = {}
     stored = [f"{name}={_beside(settings, one)}" for name, one in settings.table.mirrors.items()]
     for flag, text in _given(arguments.mirror, "mirror", settings, stored):
         name, equals, place = text.partition("=")
         if not (equals and place):
-            raise FixenvError(
-                f"{flag} {name} has no address", "Write it as NAME=DIR or NAME=URL."
-            )
+            raise FixenvError(f"{flag} {name} has no address", "Write it as NAME=DIR or NAME=URL.")
         _require_known(flag, name, [source.name for source in catalog.source])
         mirrors[name] = _place(flag, place)
     return RepairOptions(
         include_warnings=arguments.all,
-        keep=frozenset(_name(*one) for one in _given(arguments.keep, "keep", settings, settings.table.keep)),
-        # To ask for a backend is to ask for another torch.
-        allow=frozenset([*allow, *(["replace-torch"] if arguments.backend else [])]),
+        keep=frozenset(
+            _name(*one) for one in _given(arguments.keep, "keep", settings, settings.table.keep)
+        ),
+        allow=frozenset(allow),
         find_links=tuple(
             place
             for place in (_place("--find-links", text) for text in arguments.find_links)
@@ -99,7 +108,9 @@ def _hardware(arguments: Namespace) -> Hardware | None:
     if not (names or driver):
         return None
     gpus = [_gpu(name) for name in names if name != "none"]
-    return Hardware(tuple(gpus if names else [Gpu("nvidia", "an NVIDIA GPU")]), driver or "", is_described=True)
+    return Hardware(
+        tuple(gpus if names else [Gpu("nvidia", "an NVIDIA GPU")]), driver or "", is_described=True
+    )
 
 
 def _gpu(name: str) -> Gpu:

@@ -57,7 +57,9 @@ def show_target(console: Console, survey: Survey) -> None:
         facts += ["WSL"] * hardware.is_wsl + ["as described"] * hardware.is_described
         console.say(" \u00b7 ".join(facts))
     if wanted and survey.anchor is None:
-        console.say(" --backend does nothing: torch is not installed", lead="warning:", style="warning")
+        console.say(
+            " --backend does nothing: torch is not installed", lead="warning:", style="warning"
+        )
     elif wanted == "auto" and not hardware.gpus:
         console.say("No GPU is in sight, so --backend auto keeps this build. --gpu describes one.")
 

@@ -46,7 +46,9 @@ def _nvidia(variables: Mapping[str, str], root: str) -> tuple[list[Gpu], str]:
     wanted = [one.strip() for one in (visible or "").split(",")]
     # A scheduler may number the GPUs that it shows differently, and MIG has names of its own.
     shown = [
-        row for row in rows if any(one == row[0] or row[1].startswith(one or "\0") for one in wanted)
+        row
+        for row in rows
+        if any(one == row[0] or row[1].startswith(one or "\0") for one in wanted)
     ]
     gpus = [
         Gpu("nvidia", row[2], int("".join(re.findall(r"\d", "".join(row[4:5])))[:3] or 0))

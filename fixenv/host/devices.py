@@ -14,7 +14,10 @@ if sys.platform == "win32":
     def display_devices(root: str) -> Iterator[tuple[str, str]]:
         for number in range(16):
             name = f"{_DISPLAYS}\\{number:04}"
-            with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, name) as key:
+            with (
+                contextlib.suppress(OSError),
+                winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, name) as key,
+            ):
                 identity = str(winreg.QueryValueEx(key, "MatchingDeviceId")[0]).lower()
                 yield from re.findall(r"ven_(\w{4})&dev_(\w{4})", identity)
 

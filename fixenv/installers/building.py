@@ -69,7 +69,9 @@ class Builder:
             f"{build.name}=={build.version}",
         ]
         variables = {**build.variables, **self._variables_for(build.source), "PYTHONPATH": tools}
-        variables["PATH"] = os.pathsep.join((self.interpreter.scheme["scripts"], variables.get("PATH", "")))
+        variables["PATH"] = os.pathsep.join(
+            (self.interpreter.scheme["scripts"], variables.get("PATH", ""))
+        )
         finished = run_child(command, variables, _BUILD_TIME_LIMIT)
         built = list(Path(wheels).glob("*.whl"))
         if finished.status != 0 or not built:

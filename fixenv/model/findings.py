@@ -67,7 +67,9 @@ class RemovePreload:
     preload: Preload
 
 
-Action = Reinstall | Install | Compile | Solve | Remove | RemoveLeftovers | AddPreload | RemovePreload
+Action = (
+    Reinstall | Install | Compile | Solve | Remove | RemoveLeftovers | AddPreload | RemovePreload
+)
 Remedy = tuple[Action, ...]
 """Actions that cure a finding together. Packages are installed in this order."""
 

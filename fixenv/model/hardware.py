@@ -56,7 +56,11 @@ class GpuCode:
         same = {capability, {101: 110, 110: 101}.get(capability, capability)}
         return any(
             one in same
-            or (one // 10 == capability // 10 and one < capability and _JETSONS.isdisjoint((one, capability)))
+            or (
+                one // 10 == capability // 10
+                and one < capability
+                and _JETSONS.isdisjoint((one, capability))
+            )
             for one in self.native
         )
 

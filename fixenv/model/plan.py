@@ -119,6 +119,9 @@ class Plan:
         """What it does to the target, for telling whether two plans are the same."""
         return (
             *(step.what for step in self.removals),
-            *((step.source, step.name if step.is_compiled else step.filename) for step in self.installs),
+            *(
+                (step.source, step.name if step.is_compiled else step.filename)
+                for step in self.installs
+            ),
             *(step.preloads for step in self.steps if isinstance(step, HookStep)),
         )

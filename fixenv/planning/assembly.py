@@ -65,8 +65,12 @@ def _proofs(draft: Draft, cures: Sequence[Finding], asked: DiagnosisOptions) -> 
         if name in failed or name in finding.culprits
     ]
     # What is removed as needless is proved by the package that does without it.
-    recipes = (draft.survey.catalog.recipe(name) for name in names if name not in draft.environment.active)
-    names += [Requirement(parent).name for recipe in list(recipes) for parent in recipe.optional_for]
+    recipes = (
+        draft.survey.catalog.recipe(name) for name in names if name not in draft.environment.active
+    )
+    names += [
+        Requirement(parent).name for recipe in list(recipes) for parent in recipe.optional_for
+    ]
     # A substitute stands in for the package that was at fault.
     names += [one.by for one in draft.survey.catalog.substitute if draft.installs_name(one.by)]
     if any(map(draft.survey.catalog.is_anchor, names)):

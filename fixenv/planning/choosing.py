@@ -32,7 +32,9 @@ class Chooser:
 
     def install(self, draft: Draft, action: Install, terms: Quest) -> Draft:
         specifier = SpecifierSet(action.specifier)
-        quest = replace(terms, specifier=specifier, provides=action.provides, backend=action.backend)
+        quest = replace(
+            terms, specifier=specifier, provides=action.provides, backend=action.backend
+        )
         return self._seek(draft, quest)
 
     def compile(self, draft: Draft, terms: Quest) -> Draft:
@@ -100,12 +102,16 @@ class Chooser:
         for extension in following.extensions_of(before.survey):
             if not after.installs_name(extension.name):
                 after = self._follow(after, extension, quest, old)
-        for name in following.orphans(before.survey, after, old) if old.backend != new.backend else ():
+        for name in (
+            following.orphans(before.survey, after, old) if old.backend != new.backend else ()
+        ):
             if name not in self.options.keep:
                 after = after.without(name, f"only the {old.backend} build of {old.name} needs it")
         return after
 
-    def _follow(self, draft: Draft, extension: Distribution, quest: Quest, old: AnchorBuild) -> Draft:
+    def _follow(
+        self, draft: Draft, extension: Distribution, quest: Quest, old: AnchorBuild
+    ) -> Draft:
         new, recipe = draft.survey.anchor, draft.survey.catalog.recipe(extension.name)
         assert new is not None
         terms = Quest(extension.name, f"it has to fit {new}", depth=quest.depth + 1)

@@ -96,7 +96,11 @@ def _vet_change(
     suits_anchor = (
         anchor is not None and anchor.backend == "cpu" and old is not _anchor_record(draft)
     )
-    if old.is_gpu_build and new and not (new.is_gpu_build or suits_anchor or quest.backend == "cpu"):
+    if (
+        old.is_gpu_build
+        and new
+        and not (new.is_gpu_build or suits_anchor or quest.backend == "cpu")
+    ):
         raise RejectedError(f"the solver would {change}, a CPU build")
     if old is _anchor_record(draft):
         if not (quest.may_move_anchor and new):

@@ -8,7 +8,7 @@ from fixenv.environment.requirements import reachable
 from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution, parse_requirement
 from fixenv.model.files import library_name
-from fixenv.model.hardware import BACKEND, numbers_in
+from fixenv.model.hardware import BACKEND, family_of, numbers_in
 from fixenv.planning.draft import Draft
 
 
@@ -23,6 +23,11 @@ def extensions_of(survey: Survey) -> list[Distribution]:
 
 def is_same_minor(old: AnchorBuild, version: str) -> bool:
     return numbers_in(old.version)[:2] == numbers_in(version)[:2]
+
+
+def is_backend_allowed(old: str, new: str, wanted: str) -> bool:
+    """Unasked, an anchor may move to another CUDA or ROCm, but to no other kind of device."""
+    return new == wanted if wanted else family_of(new) == family_of(old)
 
 
 def suits_backend(survey: Survey, extension: Distribution, backend: str) -> bool:
@@ -54,7 +59,9 @@ def orphans(before: Survey, after: Draft, anchor: AnchorBuild) -> Iterator[str]:
     sonames = {name for one in others for name in survey.sonames_needed_by(one)}
     sonames -= {library_name(file.name) for one in others for file in one.natives}
     linked = (
-        name for name in candidates if any(library_name(f.name) in sonames for f in active[name].natives)
+        name
+        for name in candidates
+        if any(library_name(f.name) in sonames for f in active[name].natives)
     )
     wanted = reachable([*(one.name for one in others), *named, *linked], survey.dependencies)
     yield from sorted(candidates.difference(wanted))

@@ -132,7 +132,9 @@ class Planner:
             return not _still_there(draft, finding)
         if finding.is_about_gpu or finding.distribution not in draft.environment.active:
             return any(step.name == finding.distribution for step in draft.installs) or any(
-                one.name == finding.distribution for step in draft.removals for one in step.distributions
+                one.name == finding.distribution
+                for step in draft.removals
+                for one in step.distributions
             )
         return draft.installs_name(finding.distribution) and bool(finding.culprits)
 
@@ -155,7 +157,9 @@ class Planner:
             # Nothing drastic is done for want of an answer that a retry may bring.
             for remedy in () if failure.is_unreachable else stage:
                 try:
-                    return self._apply(draft, finding, remedy, may_move_anchor=stage is moving), remedy
+                    return self._apply(
+                        draft, finding, remedy, may_move_anchor=stage is moving
+                    ), remedy
                 except RejectedError as error:
                     failures.append(error)
         raise RejectedError.joining(failures)

@@ -12,7 +12,7 @@ from fixenv.environment.requirements import installed_match
 from fixenv.installers.building import Build
 from fixenv.installers.finder import UnusableWheelError
 from fixenv.installers.pip_install import find_pip
-from fixenv.installers.sources import Source, links_source
+from fixenv.installers.sources import Source
 from fixenv.installers.toolchain import missing_tools
 from fixenv.installers.wheels import read_wheel
 from fixenv.model.distribution import Distribution
@@ -54,11 +54,13 @@ class SourceBuild:
 
     def _releases(self, draft: Draft, old: Distribution) -> Iterator[tuple[Source, Version]]:
         """The installed version, and then the newest, which is likeliest to suit a new anchor."""
-        sources = [links_source(place, place) for place in self.options.find_links]
+        sources = self.supply.extra
         # An index's project of the same name may be a stranger's, and a build runs its code.
         if draft.survey.catalog.recipe(old.name).names or old.origin == "index":
             sources += [one for one in self.supply.configured if one.serves(old.name)]
-        pins = [need.specifier for need in draft.survey.needs if need.name == old.name and need.is_met]
+        pins = [
+            need.specifier for need in draft.survey.needs if need.name == old.name and need.is_met
+        ]
         for source in sources:
             offered = self.supply.builder.versions(source, old.name)
             allowed = [one for one in offered if all(pin.contains(one, True) for pin in pins)]
@@ -111,7 +113,8 @@ def _lacking_tools(draft: Draft, anchor: AnchorBuild) -> Iterator[Requirement]:
     fixes = {
         Requirement(one.fix).name: one
         for one in draft.survey.catalog.conflict
-        if Requirement(one.package).name == anchor.name and installed_match(environment, one.package)
+        if Requirement(one.package).name == anchor.name
+        and installed_match(environment, one.package)
     }
     for name in anchor.recipe.build_tools:
         wanted = fixes[name].fix if name in fixes else name

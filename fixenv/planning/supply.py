@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from fixenv.catalog.recipes import Source as RecipeSource
 from fixenv.environment.survey import Survey
+from fixenv.installers.building import Builder
 from fixenv.installers.conda import Conda
 from fixenv.installers.conda_program import find_program
 from fixenv.installers.finder import Finder, Link
@@ -43,6 +45,7 @@ class Supply:
         caller, state = environment.variables["caller"], environment.conda
         self._variables = finding_variables(environment.interpreter, caller)
         self.finder = Finder(environment.interpreter, self._variables, folder, progress)
+        self.builder = Builder(environment.interpreter, self._variables, folder, progress)
         self.conda = None
         if state and (program := find_program(state, caller)):
             self.conda = Conda(
@@ -50,20 +53,25 @@ class Supply:
             )
 
     def sources_for(
-        self, survey: Survey, name: str, installed: Distribution | None
+        self, survey: Survey, name: str, installed: Distribution | None, backend: str = ""
     ) -> Iterator[Source]:
         """The user's extra wheels first. Then the kind of source that the anchor came from."""
-        yield from (links_source(place, place) for place in self._options.find_links)
+        yield from self.extra
         if installed and installed.origin == "archive" and installed.origin_url.startswith("file:"):
             folder = os.path.dirname(local_path(installed.origin_url))
             yield from [links_source(folder, folder)] if os.path.isdir(folder) else []
-        recipe = survey.catalog.recipe(name)
-        if installed and installed.origin == "source" and not recipe.names:
+        if installed and installed.origin == "source" and not survey.catalog.recipe(name).names:
             # An index's package of the same name may be a stranger's.
             return
-        template = next((one for one in survey.catalog.source if one.name == recipe.source), None)
-        published = list(self._published(survey, template, installed)) if template else []
-        builds = (survey.anchor and survey.anchor.distribution, installed)
+        template, anchor, published = _template(survey, name), survey.anchor, []
+        # Pages are for releases. A nightly or a source build only looks like its neighbour.
+        is_preview = (
+            anchor and anchor.distribution.release and anchor.distribution.release.is_prerelease
+        )
+        if template and anchor and not (is_preview and template.kind == "page"):
+            backends = [backend] if backend else _backends(survey, installed, anchor.backend)
+            published = list(self._published(template, anchor.version, backends))
+        builds = (anchor and anchor.distribution, installed)
         is_labelled = any(one and "+" in one.version for one in builds)
         # Where a project publishes on pages, the index has only its source archives.
         if is_labelled or (template and template.kind == "page"):
@@ -71,43 +79,66 @@ class Supply:
         else:
             yield from (*self.configured, *published)
 
+    def pages_for(
+        self, survey: Survey, extension: Distribution, version: str, backend: str
+    ) -> list[Source]:
+        """The pages that have an extension's wheels for another build of the anchor, if any do."""
+        template = _template(survey, extension.name)
+        if template is None or template.kind != "page":
+            return []
+        return list(self._published(template, version, _backends(survey, extension, backend)))
+
     def download_pip(self) -> str:
-        """The newest pip wheel that the target's Python can run."""
-        listings = [self.finder.list_wheels(source, "pip") for source in self.configured]
-        links = [link for listing in listings for link in listing.links]
+        return self.download_newest(Requirement("pip"))
+
+    def download_newest(self, tool: Requirement) -> str:
+        """The newest wheel of a tool that the target's Python can run."""
+        sources = (*self.extra, *self.configured)
+        listings = [self.finder.list_wheels(source, tool.name) for source in sources]
+        links = [
+            one for listing in listings for one in listing.links if one.version in tool.specifier
+        ]
         if newest := max(links, key=lambda link: link.version, default=None):
             return self.finder.fetch(newest) or ""
         is_outage = any(listing.outages for listing in listings)
         raise (SourceUnreachableError if is_outage else FixenvError)(
-            f"no pip for Python {self._environment.interpreter.version_text} is at hand",
-            "Install pip in the environment, and try again.",
+            f"no {tool} for Python {self._environment.interpreter.version_text} is at hand",
+            f"Install {tool} in the environment, and try again.",
         )
+
+    @property
+    def extra(self) -> list[Source]:
+        return [links_source(place, place) for place in self._options.find_links]
 
     @cached_property
     def configured(self) -> list[Source]:
         return configured_sources(self._environment, self._variables, offline=self._options.offline)
 
     def _published(
-        self, survey: Survey, template: RecipeSource, installed: Distribution | None
+        self, template: RecipeSource, version: str, backends: Sequence[str]
     ) -> Iterator[Source]:
-        anchor, base = survey.anchor, self._options.mirrors.get(template.name, template.base)
-        if anchor is None or (self._options.offline and not is_local(base)):
+        base = self._options.mirrors.get(template.name, template.base)
+        if self._options.offline and not is_local(base):
             return
-        # A CPU build of an extension runs beside any anchor, but must not replace a GPU build.
-        is_cpu = installed is None or not survey.is_gpu_build(installed)
-        backends = dict.fromkeys((anchor.backend, *(["cpu"] if is_cpu else [])))
         python = self._environment.interpreter.version_text
-        paths = (
-            path
-            for backend in backends
-            for path in paths_of(template, anchor.version, backend, python)
-        )
+        paths = (path for one in backends for path in paths_of(template, version, one, python))
         for path in dict.fromkeys(paths):
             place = f"{base.rstrip('/')}/{path}"
             if template.kind == "page":
                 yield links_source(path.removesuffix(".html"), place)
             else:
                 yield index_source(f"the {template.name} index for {path}", place)
+
+
+def _template(survey: Survey, name: str) -> RecipeSource | None:
+    wanted = survey.catalog.recipe(name).source
+    return next((one for one in survey.catalog.source if one.name == wanted), None)
+
+
+def _backends(survey: Survey, installed: Distribution | None, backend: str) -> list[str]:
+    """A CPU build of an extension runs beside any anchor, but must not replace a GPU build."""
+    is_cpu = installed is None or not survey.is_gpu_build(installed)
+    return list(dict.fromkeys((backend, *(["cpu"] if is_cpu else []))))
 
 
 def paths_of(template: RecipeSource, version: str, backend: str, python: str) -> list[str]:

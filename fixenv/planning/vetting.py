@@ -9,10 +9,12 @@ from fixenv.environment.integrity import payload
 from fixenv.environment.requirements import Need
 from fixenv.installers.wheel_metadata import maker_marks, metadata_of_installed, metadata_of_wheel
 from fixenv.model.distribution import Distribution, is_expendable, parse_version
+from fixenv.model.files import library_name
 from fixenv.model.findings import Finding
 from fixenv.model.secrets import without_credentials
 from fixenv.model.text import count
 from fixenv.planning.draft import Draft, RejectedError
+from fixenv.planning.following import is_backend_allowed, suits_backend
 
 _OFFER = "Give --find-links for a wheel that may replace it"
 
@@ -28,12 +30,32 @@ def has_hashes(distribution: Distribution) -> bool:
     return any(file.digest for file in payload(distribution))
 
 
-def check_identity(before: Draft, after: Draft, new: Distribution) -> None:
+def check_anchor(before: Draft, after: Draft, wanted: str) -> None:
+    old, new = before.survey.anchor, after.survey.anchor
+    if old and new and not is_backend_allowed(old.backend, new.backend, wanted):
+        kept = f"{wanted} is wanted" if wanted else f"the installed one is for {old.backend}"
+        raise RejectedError(f"it is a build for {new.backend}, and {kept}")
+
+
+def check_provides(after: Draft, sonames: Sequence[str]) -> None:
+    planned = (one for step in after.installs for one in step.distributions)
+    carried = {library_name(file.name) for one in planned for file in one.natives}
+    for soname in () if after.is_blind else set(sonames) - carried:
+        raise RejectedError(f"it has no {soname}")
+
+
+def check_identity(before: Draft, after: Draft, new: Distribution, backend: str) -> None:
     old, anchor = before.environment.active.get(new.name), before.survey.anchor
     if old is None or new.is_carrier:
         return
     if old.top_level and new.top_level and not old.top_level & new.top_level:
         raise RejectedError("it holds other modules, so it is another project of the same name")
+    if backend:
+        if not (
+            after.survey.catalog.is_anchor(new.name) or suits_backend(after.survey, new, backend)
+        ):
+            raise RejectedError(f"it is no build for {backend}")
+        return
     # Beside a CPU anchor, an extension's GPU code is of no use, and so no loss.
     is_beside_cpu = (
         anchor is not None and anchor.backend == "cpu" and old is not anchor.distribution
@@ -118,7 +140,11 @@ def first_objection(
         involved = {finding.distribution, *finding.culprits}
         involved.update(owner.name for owner in map(owner_of, paths) if owner)
         is_excused = finding.distribution in pending or finding.rule == "module-shadowed"
-        if not is_excused and (names & involved or finding.distribution not in was_broken):
+        # What is wrong with the GPU need not be cured by a package that is for something else.
+        was_so = finding.is_about_gpu and finding.key in {one.key for one in before.verdict.errors}
+        if not (is_excused or was_so) and (
+            names & involved or finding.distribution not in was_broken
+        ):
             return finding
     return None
 

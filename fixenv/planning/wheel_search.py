@@ -6,21 +6,26 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from fixenv.environment.anchor import expected_backend
 from fixenv.installers.finder import Finder, Link, Listing, UnusableWheelError
 from fixenv.installers.sources import Source, is_local
 from fixenv.installers.wheels import read_wheel
 from fixenv.model.distribution import Distribution
 from fixenv.model.errors import SourceUnreachableError
+from fixenv.model.hardware import BACKEND
 from fixenv.model.plan import InstallStep
 from fixenv.model.text import listing as listing_of
 from fixenv.planning import vetting
 from fixenv.planning.draft import Draft, RejectedError
+from fixenv.planning.following import extensions_of, is_backend_allowed, is_same_minor
 from fixenv.planning.quest import Gate, NotThatBuildError, OutOfRangeError, Quest
 from fixenv.planning.supply import Supply, nearest_first
 
 # Above this, a wheel's requirements are read and judged before the wheel is downloaded.
 _SMALL = 30_000_000
 _MOST_TRIES = 40
+# Each takes gigabytes to find wanting.
+_MOST_ANCHORS = 5
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,11 @@ class WheelSearch:
             is_too_new = any(link.version > one for one in ceilings)
             if is_too_new or any(link.version < one for one in floors) or link.origin in down:
                 continue
-            if tries == _MOST_TRIES:
+            if reason := self._hopeless(draft, quest, link):
+                failures.append(RejectedError(reason))
+                continue
+            is_large = draft.survey.catalog.is_anchor(quest.name) and not is_local(link.url)
+            if tries >= (_MOST_ANCHORS if is_large else _MOST_TRIES):
                 failures.append(RejectedError(f"gave up on {quest.name} after {tries} wheels"))
                 break
             try:
@@ -70,7 +79,7 @@ class WheelSearch:
         passes = [""]
         if release and quest.specifier.contains(release, True) and paired in ("", release.public):
             passes.insert(0, release.public)
-        sources = self._sources(draft, quest.name, old)
+        sources = self._sources(draft, quest.name, old, quest.backend)
         seen: set[str] = set()
         yanked: list[Link] = []
         for only in passes:
@@ -79,7 +88,8 @@ class WheelSearch:
                 failures += [RejectedError(one, is_unreachable=True) for one in listing.outages]
                 failures += map(RejectedError, listing.refusals)
                 yanked += listing.yanked
-                offered = _in_range(draft, quest, _offered(listing, quest), release)
+                offered = [one for one in _offered(listing, quest) if _may_suit(draft, quest, one)]
+                offered = _in_range(draft, quest, offered, release)
                 for link in nearest_first(offered, release, paired):
                     if link.url not in seen and only in ("", link.version.public):
                         seen.add(link.url)
@@ -91,12 +101,31 @@ class WheelSearch:
         if not seen:
             python = draft.environment.interpreter.markers["python_version"]
             places = ", ".join(source.label for source in sources)
-            absent = f"no wheel of {quest.name}{quest.specifier} for Python {python} in {places}"
+            wanted_for = " and ".join(filter(None, (quest.backend, f"Python {python}")))
+            absent = f"no wheel of {quest.name}{quest.specifier} for {wanted_for} in {places}"
             from_source = f"{old} was installed from source, so no index is asked for it"
             failures.append(RejectedError(absent if sources else from_source))
 
-    def _sources(self, draft: Draft, name: str, old: Distribution | None) -> list[Source]:
-        sources = self.supply.sources_for(draft.survey, name, old)
+    def _hopeless(self, draft: Draft, quest: Quest, link: Link) -> str:
+        """Why an anchor is not worth its download: it would leave an extension with no wheel."""
+        survey, anchor = draft.survey, draft.survey.anchor
+        if not (anchor and link.name == anchor.name) or is_same_minor(anchor, str(link.version)):
+            return ""
+        backend = expected_backend(draft.environment, survey.catalog, link.name, str(link.version))
+        build = (link.version.public, quest.backend or backend or anchor.backend)
+        for extension in extensions_of(survey):
+            pages = self.supply.pages_for(survey, extension, *build)
+            others = (*self.supply.extra, *self.supply.configured) if pages else ()
+            listings = (self.finder.list_wheels(one, extension.name) for one in (*pages, *others))
+            if pages and not any(one.links or one.outages for one in listings):
+                minor = f"{link.version.major}.{link.version.minor}"
+                return f"{extension.name} has no wheel for {link.name} {minor} ({build[1]})"
+        return ""
+
+    def _sources(
+        self, draft: Draft, name: str, old: Distribution | None, backend: str = ""
+    ) -> list[Source]:
+        sources = self.supply.sources_for(draft.survey, name, old, backend)
         return [source for source in dict.fromkeys(sources) if source.serves(name)]
 
     def _has_rival(self, draft: Draft, old: Distribution, link: Link) -> bool:
@@ -124,7 +153,7 @@ class WheelSearch:
                 _require_anchor_fit(sketch, quest)
                 path = self.finder.fetch(link, self.size_limit)
                 if path is None:
-                    return sketch
+                    return self.gate.admit(draft, sketch, quest, [])
             return self._vetted(draft, quest, link, path)
         except UnusableWheelError as error:
             raise (NotThatBuildError if quest.same_as else RejectedError)(str(error)) from None
@@ -144,8 +173,6 @@ class WheelSearch:
             raise UnusableWheelError(f"it holds {new}")
         if quest.same_as and not vetting.is_same_build(quest.same_as, new):
             raise NotThatBuildError("its files are not those that the old RECORD lists")
-        for soname in set(quest.provides) - {os.path.basename(file.name) for file in new.natives}:
-            raise RejectedError(f"it has no {soname}")
         if guarded := _guarded(draft, quest, link):
             has_rival = self._has_rival(draft, guarded, link)
             vetting.check_provenance(guarded, new, path, has_rival=has_rival)
@@ -155,7 +182,11 @@ class WheelSearch:
             file=path,
             sha256=wheel.sha256,
         )
-        after = self.gate.admit(draft, draft.with_package(step, [new], wheel.files), quest, [new])
+        after = draft.with_package(step, [new], wheel.files)
+        if quest.provides:
+            after = self.gate.with_dependencies(draft, after, quest)
+            vetting.check_provides(after, quest.provides)
+        after = self.gate.admit(draft, after, quest, [new])
         is_again = (
             old
             and old.version == new.version
@@ -191,6 +222,19 @@ def _guarded(draft: Draft, quest: Quest, link: Link) -> Distribution | None:
     """
     is_vouched = draft.survey.catalog.recipe(link.name).names or not link.source.is_configured
     return None if is_vouched else quest.same_as or draft.environment.active.get(quest.name)
+
+
+def _may_suit(draft: Draft, quest: Quest, link: Link) -> bool:
+    """Whether a wheel's label leaves room for the backend that is wanted."""
+    survey, version = draft.survey, str(link.version)
+    if not (survey.anchor and link.name == survey.anchor.name) or quest.same_as:
+        label = BACKEND.search(link.version.local or "")
+        return not (label and quest.backend) or label[0] == quest.backend
+    # An unlabelled wheel at hand may be any build, and it costs little to look inside.
+    if is_local(link.url) and not link.version.local:
+        return True
+    expected = expected_backend(draft.environment, survey.catalog, link.name, version)
+    return not expected or is_backend_allowed(survey.anchor.backend, expected, quest.backend)
 
 
 def _offered(listing: Listing, quest: Quest) -> list[Link]:

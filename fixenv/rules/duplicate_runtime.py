@@ -89,7 +89,9 @@ def _error(
         (f"{probe.description} fails: {said[0].strip() if said else ''}", *lines),
         remedies=tuple(hooks),
         advice=runtime.advice,
-        affected=tuple(one.probe.subject for one in clashes if one.probe.subject in evidence.environment.active),
+        affected=tuple(
+            one.probe.subject for one in clashes if one.probe.subject in evidence.environment.active
+        ),
     )
 
 

@@ -49,7 +49,9 @@ def _error(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
     )
 
 
-def _substitutes(evidence: Evidence, user: Distribution, sonames: Sequence[str]) -> Iterator[Remedy]:
+def _substitutes(
+    evidence: Evidence, user: Distribution, sonames: Sequence[str]
+) -> Iterator[Remedy]:
     """A twin that does without the libraries, as a headless build does without libGL."""
     for known in evidence.catalog.substitute:
         if known.name == user.name and all(matches(one, known.spares) for one in sonames):

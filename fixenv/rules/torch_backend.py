@@ -10,7 +10,9 @@ from fixenv.rules.rule import Rule
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     anchor, environment = evidence.survey.anchor, evidence.environment
-    if anchor is None or any(one.is_about_gpu and one.severity == "error" for one in evidence.earlier):
+    if anchor is None or any(
+        one.is_about_gpu and one.severity == "error" for one in evidence.earlier
+    ):
         return
     hardware, wanted = environment.hardware, environment.wanted_backend
     gpus = listing(dict.fromkeys(map(str, hardware.gpus)))
