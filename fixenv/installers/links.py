@@ -15,7 +15,7 @@ from fixenv.installers.sources import Source
 
 _EVENT = re.compile(
     r"^\s*(?:Fetching project page and analyzing links: (?P<page>\S+)"
-    r"|Found link (?P<found>\S+?),? "
+    r"|Found link (?P<found>\S+?),? (?:.*, hash: (?P<hash>\w+=\w+)$)?"
     # The reason is the publisher's own text, and may run over several lines.
     r"|Skipping link: yanked for reason: (?s:.*?): (?P<yanked>\w+://\S+) \(from )",
     re.MULTILINE,
@@ -40,7 +40,7 @@ class Link:
 
     @property
     def listed_hash(self) -> str:
-        """As in "sha256=...". Empty if the address has none, as on a page in JSON."""
+        """As in "sha256=...". Empty if the source lists none."""
         match = _HASH.search(f"#{urlsplit(self.url).fragment}")
         return match[1] if match else ""
 
@@ -82,7 +82,9 @@ def _addresses(log: str) -> Iterator[tuple[str, str, bool]]:
         if event["page"]:
             page = event["page"]
         else:
-            yield event["found"] or event["yanked"], page, not event["found"]
+            url = event["found"] or event["yanked"]
+            url += f"#{event['hash']}" if event["hash"] and "#" not in url else ""
+            yield url, page, not event["found"]
     for path in re.findall(r"(.+?\.whl)(?:, |$)", ", ".join(_FOUND_LOCALLY.findall(log))):
         if os.path.isabs(path):
             yield Path(path).as_uri(), "", False

@@ -1,7 +1,7 @@
 """A program: runs pip, and prints the status and some headers of each answer that pip gets.
 
 pip shows neither, yet they tell a login page from a wheel, and a changed file from a cached one.
-Only the standard library is touched, so this does not depend on pip's version.
+Only the standard library is hooked, so that no version of pip can break on this.
 """
 
 import os
@@ -21,6 +21,7 @@ def main() -> None:
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
     import http.client
     import json
+    import logging
     import runpy
 
     begin = http.client.HTTPResponse.begin
@@ -34,6 +35,15 @@ def main() -> None:
             # pip would sleep for as long as it is told to, which can be hours.
             del self.headers["retry-after"]
 
+    def add_hash(record: logging.LogRecord) -> bool:
+        # A page in JSON has its hashes apart from its addresses, and pip does not log them.
+        if str(record.msg).startswith("Found link") and isinstance(record.args, tuple):
+            kind, digest = (getattr(record.args[0], name, None) for name in ("hash_name", "hash"))
+            if kind and digest:
+                record.msg, record.args = f"{record.getMessage()}, hash: {kind}={digest}", ()
+        return True
+
+    logging.getLogger("pip._internal.index.package_finder").addFilter(add_hash)
     http.client.HTTPResponse.begin = begin_and_tell  # type: ignore[method-assign]
     runpy.run_module("pip", run_name="__main__", alter_sys=True)
 

@@ -50,6 +50,15 @@ def test_a_cached_wheel_must_match_the_hash_that_a_json_page_lists_now(site, dem
         new_finder().fetch(link)
 
 
+def test_the_hash_on_a_json_page_is_enough_to_keep_a_wheel(site, demo, new_finder):
+    old, new = demo("a"), demo("b")
+    site.publish(old, as_json=True)
+    assert [fetched(new_finder()) for _ in range(2)] == [old.read_bytes()] * 2
+    assert site.downloads() == 1
+    site.publish(new, as_json=True)
+    assert fetched(new_finder()) == new.read_bytes()
+
+
 def test_pages_that_share_a_file_name_keep_their_own_wheels(site, demo, new_finder):
     pages = {"/torch-1.html": demo("a"), "/more/demo/": demo("b"), "/simple/demo/": demo("c")}
     for page, wheel in pages.items():
