@@ -32,7 +32,7 @@ from fixenv.catalog.loading import load_catalog
 from fixenv.catalog.recipes import Catalog, Package
 from fixenv.catalog.recipes import Source as Template
 from fixenv.environment.children import Finished, in_parallel, run_child
-from fixenv.installers.pip_process import NOTHING, PIP, complaint_in
+from fixenv.installers.pip_process import complaint_in
 from fixenv.installers.sources import Source, index_source, links_source
 from fixenv.model.errors import FixenvError, SourceUnreachableError
 from fixenv.planning.supply import paths_of
@@ -66,9 +66,9 @@ class Line:
 
 def _pip(source: Source, *words: str) -> Finished:
     # A maintainer's constraints and pip's caches must not hide what is published.
-    fixed = {"PIP_CONSTRAINT": NOTHING, "PIP_QUIET": "0", "PIP_NO_INPUT": "1", "PIP_NO_COLOR": "1"}
+    fixed = {"PIP_CONSTRAINT": " ", "PIP_QUIET": "0", "PIP_NO_INPUT": "1", "PIP_NO_COLOR": "1"}
     variables = {**os.environ, **fixed, **dict(source.settings)}
-    command = [*PIP, "--no-cache-dir", "--disable-pip-version-check", *words]
+    command = [sys.executable, "-m", "pip", "--no-cache-dir", "--disable-pip-version-check", *words]
     finished = run_child(command, variables, _TIME_LIMIT)
     if finished.status is None:
         raise SourceUnreachableError(f"{source.label} did not answer within {_TIME_LIMIT} s")

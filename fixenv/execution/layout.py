@@ -7,7 +7,7 @@ from pathlib import Path
 from fixenv.execution.journal import Journal, Move
 from fixenv.host.paths import unlimited
 from fixenv.model.errors import StepFailedError
-from fixenv.model.files import is_inside
+from fixenv.model.files import Files, is_inside
 from fixenv.model.interpreter import Interpreter
 
 _BYTECODE = "__pycache__"
@@ -105,7 +105,7 @@ def _folders_above(path: str, sites: Iterable[str]) -> Iterator[str]:
 
 def _relative(interpreter: Interpreter, path: str) -> str:
     """A path as the journal spells it. One that leads out of the target is refused."""
-    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    real = Files().canonical(path)
     # site-packages may be a link to another disk.
     for folder in (
         interpreter.prefix,

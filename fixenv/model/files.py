@@ -106,7 +106,7 @@ class Files:
 
     @functools.cached_property
     def real_folder(self) -> Callable[[str], str]:
-        return functools.cache(os.path.realpath)
+        return functools.cache(_real_path)
 
     @functools.cached_property
     def _added_by_folder(self) -> dict[str, list[str]]:
@@ -134,6 +134,15 @@ def library_name(path: str) -> str:
 def library_family(name: str) -> str:
     """What all versions of a library share: libfoo.so.* of libfoo.so.1, foo*.dll of foo7.dll."""
     return _LIBRARY_VERSION.sub("*", name)
+
+
+def _real_path(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except OSError:
+        # Wine refuses a long path here, as some of Windows' network drives refuse any.
+        folder, name = os.path.split(path)
+        return os.path.join(_real_path(folder), name) if folder and name else path
 
 
 def _reachable(path: str) -> str:

@@ -190,6 +190,7 @@ class WheelSearch:
         is_again = (
             old
             and old.version == new.version
+            and not draft.environment.own_copies(old.name)[1:]
             and vetting.has_hashes(old)
             and vetting.is_same_build(old, new)
         )

@@ -39,7 +39,7 @@ def test_the_model_fails_what_the_loader_fails(lab):
     broken = {
         "library-missing": package("deep", {"d1.dll": ["f"]}, d1=dll("f", needs={"d2.dll": ["g"]})),
         "library-off-path": package("on_path", {"p1.dll": ["f"]}),
-        "import-failed": package("no_ordinal", {"o2.dll": [9]}, o2=dll("f")),
+        "import-failed": package("unnumbered", {"o2.dll": [9]}, o2=dll("f")),
         "wrong-platform": package("arm", {"a1.dll": ["f"]}, a1=patched(dll("f"), machine=0xAA64)),
     }
     broken = [*broken.items(), ("wrong-platform", needing("old", {}, python="python38.dll"))]

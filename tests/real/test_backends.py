@@ -1,0 +1,54 @@
+"""Real torch builds: judged for described machines, moved, and compiled against."""
+
+import shutil
+
+import pytest
+
+from tests.real.cases import CASES, build
+from tests.support.families import pyg
+from tests.support.lab import mirrors
+from tests.support.miniatures import wheel
+from tests.support.tools import uv
+
+pytestmark = pytest.mark.real
+
+NMS = CASES["torchvision-for-newer-torch"]["work"]
+
+
+def test_torch_2_5_1_on_described_machines(folder):
+    target, _ = build({"python": "3.11", "install": ["torch==2.5.1"]}, folder)
+    cases = {
+        "--gpu sm_120 --driver 570.86": [("gpu-unsupported", "torch")],
+        "--gpu sm_37": [("gpu-unsupported", "torch")],
+        "--gpu sm_86 --driver 470.82": [("driver-too-old", "torch")],
+        "--gpu sm_89 --driver 525.60.13": [],
+        "--gpu sm_61 --driver 535.54": [],
+    }
+    for _ in ("from the build's record", "from the code itself, in an image without headers"):
+        assert {one: target.diagnose("--static", *one.split()).found() for one in cases} == cases
+        shutil.rmtree(target.site / "torch" / "include", ignore_errors=True)
+
+
+def test_from_cuda_11_to_cuda_10_and_back(folder):
+    case = {"python": "3.10", "install": ["torch==1.13.1", "torchvision==0.14.1", "numpy<2"]}
+    target, _ = build(case, folder)
+    before = target.snapshot()
+    repair = target.repair("--backend=cu102", *mirrors(target.folder))
+    assert repair.json["outcome"] == "repaired", repair.output
+    versions = target.versions()
+    assert (versions["torch"], versions["torchvision"]) == ("1.12.1", "0.13.1")
+    assert [name for name in versions if name.startswith("nvidia")] == []
+    assert target.run(NMS).code == 0
+    assert target.fixenv("undo", "--yes").code == 0
+    assert target.snapshot() == before
+
+
+def test_torch_scatter_is_compiled_for_a_torch_with_no_page(folder):
+    target, _ = build({"python": "3.8", "install": ["torch==1.12.0", "numpy<2"]}, folder)
+    misfit = wheel(folder / "old", *pyg("torch-scatter", "2.0.9", built_for="1.11.0"))
+    source = ("--no-index", "--find-links", misfit.parent)
+    uv("pip", "install", "--python", target.python, *source, "torch-scatter")
+    job, found = CASES["scatter-for-older-torch"]["work"], [("extension-mismatch", "torch-scatter")]
+    arguments = ("--allow=build", *mirrors(target.folder))
+    repair = target.assert_cured(job, "undefined symbol", found, *arguments)
+    assert repair.steps[1].startswith("install torch-scatter 2.0.9 from its source")
