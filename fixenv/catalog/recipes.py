@@ -25,6 +25,7 @@ class Package:
     source: str = ""
     conda: tuple[str, ...] = ()
     checks_cuda: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
     optional_for: tuple[Requirement, ...] = ()
     dll_folders: tuple[str, ...] = ()
     loads_dlls: tuple[str, ...] = ()
@@ -205,6 +206,11 @@ class Catalog:
 
     def is_usable_gpu(self, vendor: str, device: str) -> bool:
         return any(one.vendor == vendor and matches(device, one.devices) for one in self.gpu)
+
+    @property
+    def probe_variables(self) -> dict[str, str]:
+        """Those of every recipe, since any import may lead to any package."""
+        return {k: v for package in reversed(self.package) for k, v in package.variables.items()}
 
     def is_anchor(self, name: str) -> bool:
         return any(anchor.name == name for anchor in self.anchor)

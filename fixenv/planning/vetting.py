@@ -50,6 +50,15 @@ def check_identity(before: Draft, after: Draft, new: Distribution, backend: str)
         return
     if old.top_level and new.top_level and not old.top_level & new.top_level:
         raise RejectedError("it holds other modules, so it is another project of the same name")
+    is_older = old.release and new.release and new.release < old.release
+    extended, extends = before.survey.linkage.extends_anchor, after.survey.linkage.extends_anchor
+    if (
+        is_older
+        and extended(old)
+        and not extends(new)
+        and not after.survey.catalog.is_anchor(new.name)
+    ):
+        raise RejectedError("it is from before the package had the code that does not fit")
     if backend:
         if not (
             after.survey.catalog.is_anchor(new.name) or suits_backend(after.survey, new, backend)

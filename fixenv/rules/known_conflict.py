@@ -32,6 +32,7 @@ def _judge(
     is_error = bool(faults or failures or is_expected)
     if is_error or conflict.breaks == "feature":
         fix = Requirement(conflict.fix)
+        moving = package if fix.name == package.name else other
         yield Finding(
             RULE.name,
             "error" if is_error else "note",
@@ -41,7 +42,7 @@ def _judge(
                 f"{other} is installed",
                 *(describe_faults(evidence, faults) or map(describe_failure, failures[:1])),
             ),
-            remedies=(another_release(other, str(fix.specifier)),),
+            remedies=(another_release(moving, str(fix.specifier)),),
             advice=f"Install {conflict.fix}.",
             affected=tuple(failure.probe.subject for failure in failures),
             problems=frozenset(fault.problem for fault in faults),

@@ -46,7 +46,10 @@ def _undeclared(evidence: Evidence, explained: set[str]) -> Iterator[Finding]:
     failures = [one for one in evidence.failures if not evidence.touched_by(one) & explained]
     for known in evidence.catalog.undeclared:
         provider = Requirement(known.provider)
-        for failure in [one for one in failures if one.missing_module in known.modules][:1]:
+        missed = (one for one in failures if one.missing_module in known.modules)
+        for failure in [one for one in missed if one.probe.subject in evidence.environment.active][
+            :1
+        ]:
             name = evidence.failed_in(failure)
             yield Finding(
                 RULE.name,

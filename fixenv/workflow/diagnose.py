@@ -32,7 +32,9 @@ class Examiner:
 
     def survey(self) -> Survey:
         self.progress.working("Reading the environment")
-        environment = observe(self.target.executable, self.variables)
+        environment = observe(
+            self.target.executable, {**self.catalog.probe_variables, **self.variables}
+        )
         if not (environment.interpreter.is_runnable or self.options.static):
             system = environment.interpreter.markers["platform_system"].replace("Darwin", "macOS")
             raise FixenvError(

@@ -1,11 +1,12 @@
 """The activation hooks, in real shells."""
 
+import shlex
 import shutil
 
 import pytest
 
 from fixenv.environment.activation import LINKS_FOLDER, activation_files
-from tests.support.conda import program
+from tests.support.conda import CondaLab, program
 from tests.support.driving import clean_variables, run_program
 from tests.support.families import helper, needing
 
@@ -76,3 +77,46 @@ def test_hooks_expose_only_what_is_needed_and_leave_the_users_alone(lab):
         lab.assert_silent()
 
     lab.assert_cured("import user", "cannot open", [("library-off-path", "user")], then=check)
+
+
+SETVARS = """
+[ $# -eq 0 ] || return 3
+: "$UNSET_AND_UNGUARDED"
+export SETVARS_COMPLETED=1 MKLROOT="$ROOT/mkl" PATH="$ROOT/bin:$PATH"
+export LD_LIBRARY_PATH="$ROOT/compiler/2024.0/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+"""
+
+
+@pytest.fixture(scope="module")
+def with_oneapi(tmp_path_factory):
+    lab = CondaLab(tmp_path_factory.mktemp("oneapi"))
+    sycl, lab.oneapi = helper(soname="libsycl.so.7"), lab.root / "Intel's $oneAPI"
+    lab.write(lab.oneapi / "compiler/2024.0/lib/libsycl.so.7", sycl)
+    lab.write(lab.oneapi / "setvars.sh", f"ROOT={shlex.quote(str(lab.oneapi))}\n{SETVARS}")
+    lab.variables["ONEAPI_ROOT"] = str(lab.oneapi)
+    lab.unpack(needing("user", sycl))
+    assert lab.repair().found() == [("library-off-path", "user")]
+    assert lab.run("import user").code == 0
+    return lab
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash", "zsh"])
+def test_setvars_is_run_once_and_taken_back(with_oneapi, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    lab, show = with_oneapi, "env | grep -v ^_= | sort; echo ---"
+    on, off = (
+        "; ".join(
+            f". {path}"
+            for path in sorted(lab.prefix.glob(f"etc/conda/{event}.d/*.sh"), reverse=back)
+        )
+        for event, back in (("activate", False), ("deactivate", True))
+    )
+    script = (
+        f'set -eu; export MKLROOT="it\'s mine"; {show}; {on}; {show}; {on}; {show}; {off}; {show}'
+    )
+    result = run_program([shell, "-c", script, shell, "an argument"], lab.job_variables, lab.folder)
+    before, once, twice, after, _ = result.stdout.split("---\n")
+    assert f"\nMKLROOT={lab.oneapi}/mkl\n" in once
+    assert f"\nPATH={lab.oneapi}/bin:" in once
+    assert (twice, after) == (once, before)

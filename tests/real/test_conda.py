@@ -10,6 +10,7 @@ from tests.real.checks import check_broken, check_healthy
 from tests.support.conda import PROGRAMS, program, variables_for
 from tests.support.driving import run_program
 from tests.support.families import helper, needing
+from tests.support.lab import mirrors
 from tests.support.miniatures import wheel
 from tests.support.tools import uv
 
@@ -33,7 +34,7 @@ def test_case(name, kind, folder):
     case = CASES[name]
     target = built(case, folder, kind)
     if "error" in case:
-        check_broken(case, target, [])
+        check_broken(case, target, mirrors(target.folder))
     else:
         check_healthy(case, target)
 

@@ -27,12 +27,12 @@ SITE = f"lib/python{PYTHON}/site-packages"
 
 @functools.cache
 def program(name):
-    """conda, mamba, micromamba or pwsh, installed from conda-forge on first use."""
+    """conda, mamba, micromamba, pwsh or actionlint, installed from conda-forge on first use."""
     if not shutil.which("micromamba"):
         pytest.skip("micromamba is not installed")
     with alone("conda-tools") as prefix:
         if not (prefix / "bin" / name).exists():
-            packages = ("conda-libmamba-solver", "powershell", *PROGRAMS)
+            packages = ("actionlint", "conda-libmamba-solver", "powershell", *PROGRAMS)
             run("micromamba", "create", "-yq", "-p", prefix, "-c", "conda-forge", *packages)
     return prefix / "bin" / name
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.families import _TORCH as ANYTHING
+from tests.support.families import ANYTHING
 from tests.support.miniatures import EXTENSION
 from tests.support.tools import run
 

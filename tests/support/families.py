@@ -34,7 +34,7 @@ def helper(*functions, soname="libhelper.so.1", **options):
     return library(soname, defines=functions or ["helper"], **options)
 
 
-_TORCH = """
+ANYTHING = """
 from . import version
 class Anything:
     '''Stands in for tensors and operators, and agrees with whatever a recipe's job expects.'''
@@ -61,7 +61,7 @@ def torch(version, cuda=None):
     deps = library("libtorch_global_deps.so", links=natives.values(), rpath="$ORIGIN")
     files = {
         "torch/__init__.py": LOAD.format("lib/libtorch_global_deps.so", ", ctypes.RTLD_GLOBAL")
-        + _TORCH,
+        + ANYTHING,
         "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\n",
         "torch/lib/libtorch_global_deps.so": deps,
         **{f"torch/lib/{name}": content for name, content in natives.items()},

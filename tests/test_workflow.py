@@ -1,0 +1,14 @@
+"""The GitHub Actions files pass actionlint."""
+
+from pathlib import Path
+
+from tests.support.conda import program
+from tests.support.tools import run
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def test_actionlint_accepts_the_workflows():
+    files = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("docs/**/github*.yml")]
+    assert files
+    assert run(program("actionlint"), *files) == ""
