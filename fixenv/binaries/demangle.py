@@ -3,12 +3,14 @@
 import ctypes
 import functools
 import re
+import sys
 from collections.abc import Callable
 
 from fixenv.binaries.msvc_names import undecorate
 
 _LONGEST = 1024
 _STRING = re.compile(r"basic_string<char, std::char_traits<char>, std::allocator<char> ?>")
+_RUNTIME = "/usr/lib/libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6"
 
 
 def demangle(symbol: str) -> str:
@@ -19,7 +21,9 @@ def demangle(symbol: str) -> str:
         return symbol
     if (demangler := _demangler()) is None:
         return _nested_name(symbol) or symbol
-    return _STRING.sub("string", demangler(symbol.encode(errors="replace"))) or symbol
+    # libc++ keeps all of std in an inner namespace.
+    name = demangler(symbol.encode(errors="replace")).replace("std::__1::", "std::")
+    return _STRING.sub("string", name) or symbol
 
 
 def _nested_name(symbol: str) -> str:
@@ -35,7 +39,7 @@ def _nested_name(symbol: str) -> str:
 @functools.cache
 def _demangler() -> Callable[[bytes], str] | None:
     try:
-        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+        function = ctypes.CDLL(_RUNTIME)["__cxa_demangle"]
     except (OSError, AttributeError):
         return None
     function.restype = ctypes.c_void_p

@@ -6,6 +6,7 @@ _MAGIC = {
     b"\xcf\xfa\xed\xfe": "macOS",
     b"\xce\xfa\xed\xfe": "macOS",
     b"\xca\xfe\xba\xbe": "macOS",
+    b"\xca\xfe\xba\xbf": "macOS",
 }
 
 

@@ -1,5 +1,6 @@
 """Chooses the loader model for a target."""
 
+from fixenv.binaries.dyld import DyldLoader
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.glibc import GlibcLoader
 from fixenv.binaries.loader import Loader
@@ -12,6 +13,8 @@ from fixenv.model.interpreter import Interpreter
 def loader_for(interpreter: Interpreter, files: Files) -> Loader:
     if interpreter.is_windows:
         return WindowsLoader(interpreter, files)
+    if interpreter.markers["sys_platform"] == "darwin":
+        return DyldLoader(interpreter, files)
     if interpreter.markers["sys_platform"] != "linux":
         system = interpreter.markers["platform_system"]
         raise FixenvError(f"fixenv does not read {system} environments")

@@ -4,12 +4,18 @@ import contextlib
 import functools
 import os
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import BinaryIO, TypeVar
 
 from fixenv.binaries.formats import BinaryError
 
+CORRUPT = "its tables are corrupt"
+MOST_SYMBOLS = 1 << 18
+"""That one file imports, or lists one by one."""
+MOST_TEXT = 64 << 20
+"""The bytes of all their names."""
+_LARGEST_TABLE = 256 << 20
 _CHUNK = 1 << 20
 Parsed = TypeVar("Parsed")
 
@@ -21,12 +27,20 @@ class Reader:
     file: BinaryIO
     size: int
     order: str
+    start: int = field(default=0, kw_only=True)
+    """Where offsets count from, in a file that holds several images."""
 
     def read(self, offset: int, length: int) -> bytes:
         if length < 0 or offset < 0 or offset + length > self.size:
             raise BinaryError("it is cut short")
-        self.file.seek(offset)
-        return self.file.read(length)
+        if length > _LARGEST_TABLE:
+            raise BinaryError(CORRUPT)
+        self.file.seek(self.start + offset)
+        content = self.file.read(length)
+        # It may have shrunk since its size was taken.
+        if len(content) < length:
+            raise BinaryError("it is cut short")
+        return content
 
     def unpack(self, layout: str, offset: int) -> tuple[int, ...]:
         layout = self.order + layout
@@ -38,7 +52,7 @@ class Reader:
             text, end, _ = self.read(offset, min(length, self.size - offset)).partition(b"\0")
             if end:
                 return text
-        raise BinaryError("its tables are corrupt")
+        raise BinaryError(CORRUPT)
 
     def strings_among(self, wanted: tuple[bytes, ...], start: int, size: int) -> set[bytes]:
         found: set[bytes] = set()
@@ -48,6 +62,17 @@ class Reader:
                 window = self.read(offset, min(_CHUNK + overlap, start + size - offset))
                 found.update(text for text in wanted if text in window)
         return found
+
+
+def names_at(strings: bytes, offsets: Iterable[int]) -> list[bytes]:
+    """Names may overlap, so a small table could otherwise yield gigabytes of them."""
+    names, room = [], MOST_TEXT
+    for start in offsets:
+        end = strings.find(b"\0", start)
+        if end < 0 or (room := room - (end - start)) < 0:
+            raise BinaryError(CORRUPT)
+        names.append(strings[start:end])
+    return names
 
 
 def size_of(file: BinaryIO) -> int:

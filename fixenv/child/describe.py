@@ -27,6 +27,15 @@ def identify_libc() -> str:
         return ""
 
 
+def identify_macos() -> str:
+    if sys.platform == "darwin":
+        import platform
+
+        return platform.mac_ver()[0]
+    else:  # noqa: RET505
+        return ""
+
+
 def describe() -> "dict[str, object]":
     here, stdlib = os.path.dirname(os.path.abspath(__file__)), os.path.dirname(os.__file__)
     search_path = [entry for entry in sys.path if entry != here]
@@ -49,6 +58,7 @@ def describe() -> "dict[str, object]":
         "abiflags": getattr(sys, "abiflags", usual_flags),
         "is_64_bit": sys.maxsize > 2**32,
         "libc": identify_libc(),
+        "macos": identify_macos(),
         "platform": sysconfig.get_platform(),
         "extension_suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "sys_path": search_path,

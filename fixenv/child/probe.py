@@ -86,9 +86,20 @@ else:
     def reason(error: Exception, path: str) -> str:
         return str(error)
 
-    def loaded_files() -> set[str]:
+    def mapped_files() -> set[str]:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             return {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
+
+    def dyld_images() -> set[str]:
+        import ctypes
+
+        system = ctypes.CDLL(None)
+        system._dyld_get_image_name.restype = ctypes.c_char_p
+        names = map(system._dyld_get_image_name, range(system._dyld_image_count()))
+        return {os.fsdecode(name) for name in names if name}
+
+    def loaded_files() -> set[str]:
+        return dyld_images() if sys.platform == "darwin" else mapped_files()
 
 
 def watched(load: Callable[..., Any], path_of: Callable[..., object]) -> Callable[..., Any]:

@@ -2,12 +2,17 @@
 
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from fixenv.binaries.dyld import MACHINES
 from fixenv.binaries.formats import BinaryError, format_of
+from fixenv.binaries.macho import read_macho
 from fixenv.binaries.pe import read_pe
-from fixenv.environment.metadata import lines_of
+from fixenv.environment.metadata import lines_of, parse_headers
 from fixenv.environment.prefixes import kind_of, settings_of
+from fixenv.environment.tags import macos_platforms
 from fixenv.host.paths import IS_WINDOWS
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files
@@ -18,6 +23,16 @@ _PLATFORMS = {
     "x86": ("win32", "x86"),
     "arm64": ("win_arm64", "ARM64"),
 }
+_IS_MAC = sys.platform == "darwin"
+_MAC_HOME = re.compile(r"^/(Users|Library|Applications|opt/homebrew|usr/local/Cellar)/|-macos-")
+_LINUX_HOME = re.compile(r"^/(home|root)/|-linux-")
+# Homebrew has a folder for each processor, and uv names its Pythons by it.
+_HOMES = {
+    "arm64": re.compile(r"^/opt/homebrew/|-macos-aarch64-"),
+    "x86_64": re.compile(r"^/usr/local/(Cellar|opt)/|-macos-x86_64-"),
+}
+# No file tells the version of that Mac's system, so no wheel is too new for it.
+_NEWEST_MACOS = (40, 0)
 _DISK = Files()
 
 
@@ -27,8 +42,86 @@ def describe_foreign(executable: str) -> Interpreter | None:
         with open(executable, "rb") as file:
             system = format_of(file.read(4))
     except OSError:
-        return None
+        system = "macOS" if is_copied_from_mac(executable) else None
+    if system == "macOS" and not _IS_MAC:
+        return _describe_macos(executable)
     return _describe_windows(executable) if system == "Windows" and not IS_WINDOWS else None
+
+
+def is_copied_from_mac(executable: str) -> bool:
+    """Whether an interpreter that is gone belongs to a venv that was made on a Mac."""
+    prefix = os.path.dirname(os.path.dirname(executable))
+    home = settings_of(prefix).get("home", "")
+    # venv makes lib64 everywhere but on macOS.
+    if _IS_MAC or not home or _LINUX_HOME.search(home) or os.path.lexists(f"{prefix}/lib64"):
+        return False
+    platforms = _wheel_platforms(prefix)
+    for_mac = sum(one.startswith("macosx") for one in platforms)
+    for_others = len(platforms) - for_mac
+    return for_mac > for_others or bool(_MAC_HOME.search(home) and for_mac >= for_others)
+
+
+def _describe_macos(executable: str) -> Interpreter:
+    prefix = os.path.dirname(os.path.dirname(executable))
+    settings = settings_of(prefix)
+    is_left_behind = settings and not os.path.exists(executable)
+    base = os.path.dirname(os.path.dirname(os.path.realpath(executable)))
+    base = prefix if is_left_behind or not settings else base
+    version, machine = _version(prefix, settings), _mac_machine(executable, prefix, settings)
+    folder = "lib/python{}.{}".format(*version)
+    threading = "t" * os.path.isdir(f"{prefix}/{folder}t/site-packages")
+    abi = "{}{}".format(*version) + ("m" if version < (3, 8) else threading)
+    stdlib, site = f"{base}/{folder}{threading}", f"{prefix}/{folder}{threading}/site-packages"
+    inherits = settings.get("include-system-site-packages") == "true"
+    sites = [site, *([f"{stdlib}/site-packages"] if inherits else [])]
+    return Interpreter(
+        executable=executable,
+        prefix=prefix,
+        base_prefix=base,
+        version=version,
+        kind=kind_of(prefix, is_virtual=bool(settings)),
+        markers=markers_for(version, "darwin", "Darwin", machine),
+        abi=f"cp{abi}",
+        platforms=macos_platforms(_NEWEST_MACOS, machine),
+        extension_suffixes=(f".cpython-{abi}-darwin.so", ".abi3.so", ".so"),
+        sys_path=tuple(dict.fromkeys(map(os.path.realpath, with_path_files(sites)))),
+        scheme={"purelib": site, "platlib": site, "scripts": f"{prefix}/bin", "data": prefix},
+        stdlib=stdlib,
+        user_site="",
+        externally_managed=False,
+        made_by_uv="uv" in settings,
+        is_runnable=False,
+    )
+
+
+def _mac_machine(executable: str, prefix: str, settings: Mapping[str, str]) -> str:
+    """The program's processor. If it is universal or gone: its home's, or that of most wheels."""
+    if os.path.exists(executable):
+        try:
+            built_for = read_macho(executable).machines
+        except BinaryError as error:
+            hint = "Name a Python environment with --prefix."
+            raise FixenvError(f"cannot read {executable}: {error}", hint) from error
+        machines = [machine for machine, name in MACHINES.items() if name in built_for]
+    else:
+        machines = [one for one, home in _HOMES.items() if home.search(settings.get("home", ""))]
+    platforms = _wheel_platforms(prefix)
+    votes = Counter(one for one in MACHINES for platform in platforms if platform.endswith(one))
+    return max(machines or MACHINES, key=votes.__getitem__)
+
+
+def _wheel_platforms(prefix: str) -> list[str]:
+    """The platform tag of each compiled wheel in a prefix."""
+    folders = (f"{prefix}/lib/{name}" for name in _DISK.names_in(f"{prefix}/lib"))
+    sites = {os.path.realpath(f"{one}/site-packages") for one in folders if "/lib/python" in one}
+    wheels = (
+        parse_headers(_DISK.read(f"{site}/{name}/WHEEL"))
+        for site in sites
+        for name in _DISK.names_in(site)
+        if name.endswith(".dist-info")
+    )
+    platforms = (tag.rpartition("-")[2] for wheel in wheels for tag in wheel.get("tag", ())[:1])
+    return [platform for platform in platforms if platform != "any"]
 
 
 def _describe_windows(executable: str) -> Interpreter:
@@ -99,10 +192,12 @@ def with_path_files(sites: list[str]) -> Iterator[str]:
 
 def _version(prefix: str, settings: Mapping[str, str]) -> tuple[int, int, int]:
     names = " ".join(("", *_DISK.names_in(f"{prefix}/conda-meta"), *_DISK.names_in(prefix)))
+    stated = settings.get("version") or settings.get("version_info", "")
     found = (
-        re.match(r"(3)\.(\d+)\.?(\d*)", settings.get("version") or settings.get("version_info", ""))
+        re.match(r"(3)\.(\d{1,3})\.?(\d{0,3})", stated)
         or re.search(r" python-(3)\.(\d+)\.(\d+)", names)
         or re.search(r" python(3)(\d+)()\.dll", names.lower())
+        or re.search(r"\bpython(3)\.(\d+)()", " ".join(_DISK.names_in(f"{prefix}/lib")))
     )
     if found is None:
         raise FixenvError(

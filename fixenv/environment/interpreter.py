@@ -11,6 +11,7 @@ from typing import Any
 from fixenv.environment.children import child_program, run_child
 from fixenv.environment.foreign import describe_foreign
 from fixenv.environment.prefixes import kind_of, settings_of
+from fixenv.environment.tags import macos_platforms, macos_version
 from fixenv.model.errors import FixenvError
 from fixenv.model.interpreter import Interpreter
 from fixenv.model.text import last_line
@@ -73,6 +74,11 @@ def _platforms(facts: Mapping[str, Any]) -> Iterator[str]:
         yield facts["platform"].replace("-", "_")
         return
     machine = facts["markers"]["platform_machine"]
+    if facts["markers"]["sys_platform"] == "darwin":
+        # Under Rosetta the machine is said to be x86_64, which is what the process can load.
+        version = macos_version(facts["macos"], facts["markers"]["platform_release"])
+        yield from macos_platforms(version, machine)
+        return
     if not facts["is_64_bit"]:
         machine = {"x86_64": "i686", "aarch64": "armv7l"}.get(machine, machine)
     if glibc := re.match(r"glibc 2\.(\d+)", facts["libc"]):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fixenv.environment.conda_places import find_named, is_conda_base
+from fixenv.environment.foreign import is_copied_from_mac
 from fixenv.host.paths import IS_WINDOWS
 from fixenv.model.errors import FixenvError
 
@@ -43,7 +44,7 @@ def _named_python(name: str, variables: Mapping[str, str]) -> str:
     if path.lower().endswith(".exe") and os.path.isfile(path):
         return os.path.abspath(path)
     if os.path.islink(path) and not os.path.exists(path):
-        raise _dangling(path)
+        return _left_behind(path)
     problem = "is not a program" if os.path.exists(path) else "does not exist"
     raise FixenvError(f"{name} {problem}", "Give --python the path of a Python interpreter.")
 
@@ -55,15 +56,18 @@ def _python_in(prefix: str) -> str:
         if os.path.isfile(path):
             return os.path.abspath(path)
     for path in filter(os.path.islink, paths):
-        raise _dangling(path)
+        return _left_behind(path)
     problem = "has no Python" if os.path.isdir(prefix) else "is not a folder"
     raise FixenvError(
         f"{prefix} {problem}", "Name an environment with --prefix, or an interpreter with --python."
     )
 
 
-def _dangling(path: str) -> FixenvError:
-    return FixenvError(
+def _left_behind(path: str) -> str:
+    """A link to nowhere will do only in a venv that was copied from a Mac."""
+    if is_copied_from_mac(os.path.abspath(path)):
+        return os.path.abspath(path)
+    raise FixenvError(
         f"{path} links to {os.path.realpath(path)}, which is gone",
         "Reinstall that Python, or create the environment again.",
     )

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 _WINDOWS_ERROR = re.compile(r"^\[WinError (-?\d+)\]")
+_NOT_FOUND = re.compile(
+    r"([^\s:/'\"]+): cannot open shared object file"
+    # dyld's words: for a file's need, and for a name that the program asks for.
+    r"|Library not loaded: '?(?:[^\s']*/)?([^\s/']+)"
+    r"|dlopen\(([^\s/,]+), \w+\): (?:image not found|tried: '[^']*' \(no such file)"
+)
 _WINDOWS_ERRORS = {"library": 126, "symbols": 127, "foreign": 193, "corrupt": 193}
 
 
@@ -13,6 +19,11 @@ def windows_error(message: str) -> int | None:
     """The number that a probe has put before a message. Windows translates the words."""
     number = _WINDOWS_ERROR.match(message)
     return int(number[1]) if number else None
+
+
+def libraries_not_found(output: str) -> list[str]:
+    """The file names that glibc's loader or dyld says it could not find."""
+    return ["".join(groups) for groups in _NOT_FOUND.findall(output)]
 
 
 def words_of(message: str) -> str:
@@ -46,10 +57,15 @@ class Problem:
     def is_named_in(self, output: str) -> bool:
         """Whether a real loader's message is about this problem."""
         if self.kind == "library":
-            return f"{self.soname}: cannot open" in output
+            return f"{self.soname}: cannot open" in output or self.soname in libraries_not_found(
+                output
+            )
         if self.kind in ("version", "symbols"):
             return any(name in output for name in self.names)
-        return f"{os.path.basename(self.library)}:" in output
+        # dyld lists each path that it tried, with the reason in brackets.
+        name = os.path.basename(self.library)
+        is_refused = re.search(rf"/{re.escape(name)}' \((?!no such file)", output)
+        return f"{name}:" in output or bool(is_refused)
 
 
 @dataclass(frozen=True)
@@ -66,4 +82,4 @@ class Load:
     delayed: tuple[Problem, ...] = ()
     """Absent DLLs that Windows would look for only at the first call."""
     trusted: frozenset[str] = frozenset()
-    """The DLLs of Windows that were not looked into."""
+    """The system's libraries that were not looked into."""

@@ -11,10 +11,9 @@ from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution, module_name
 from fixenv.model.environment import Launch
 from fixenv.model.files import library_name
-from fixenv.model.loading import Problem, windows_error
+from fixenv.model.loading import Problem, libraries_not_found, windows_error
 from fixenv.model.probes import ProbeResult
 
-_NOT_FOUND = re.compile(r"([^\s:/'\"]+): cannot open shared object file")
 # The exception 0xC06D007E, as a crash and as ctypes reports it.
 _DELAYED_LOAD_FAILED = re.compile(r"0xc06d007e|WinError -1066598274")
 _VARIANT = re.compile(r"[\d.]+")
@@ -204,8 +203,7 @@ def _library_named_in(result: ProbeResult) -> str:
     for name, message in result.failed_loads[-1:] if result.failed else ():
         if windows_error(message) == 126 and not os.path.dirname(name) and name in result.error:
             return library_name(name if "." in name else f"{name}.dll")
-    named = _NOT_FOUND.search(result.error)
-    return named[1] if named else ""
+    return next(iter(libraries_not_found(result.error)), "")
 
 
 def _merged(faults: Sequence[Fault]) -> tuple[Fault, ...]:
