@@ -6,6 +6,7 @@ from fixenv.environment.tags import accepted_tags
 from fixenv.model.distribution import Distribution, is_expendable
 from fixenv.model.findings import Finding, Install
 from fixenv.rules.evidence import Evidence
+from fixenv.rules.faults import Fault
 from fixenv.rules.rule import Rule
 from fixenv.rules.wording import describe_failure, describe_faults, describe_files
 
@@ -30,8 +31,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         is_mistagged = bool(distribution.tags) and accepted_tags(interpreter).keys().isdisjoint(
             distribution.tags
         )
-        is_harmed = bool(own) or _is_harmed(evidence, distribution, stranded, is_mistagged)
-        if not (is_harmed or (stranded and is_mistagged)):
+        refused = _all_refused(evidence, distribution) if is_mistagged else []
+        roots = {fault.root for fault in refused}
+        lost = [*stranded, *(m for m, paths in distribution.modules.items() if roots >= {*paths})]
+        is_harmed = bool(own) or _is_harmed(evidence, distribution, lost, is_mistagged)
+        if not (is_harmed or (lost and is_mistagged)):
             continue
         lines = [f"its wheel is tagged {distribution.tags[0]}"] if is_mistagged else []
         if stranded:
@@ -45,13 +49,26 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"{distribution} was built for another Python, system or processor",
             (
                 *lines,
-                *describe_faults(evidence, own),
+                *describe_faults(evidence, own or refused),
                 *map(describe_failure, filter(None, [failure])),
             ),
             remedies=((Install(distribution.name),),),
             advice=f"Install {distribution.name} with this environment's own Python.",
             culprits=frozenset([distribution.name]),
         )
+
+
+def _all_refused(evidence: Evidence, distribution: Distribution) -> list[Fault]:
+    """On macOS a module's name does not tell its processor, so Python finds it and then fails."""
+    refused = [
+        fault
+        for fault in evidence.open_faults
+        if fault.user is distribution
+        and fault.problem.kind == "foreign"
+        and fault.problem.library == fault.root
+    ]
+    natives = {file.path for file in evidence.survey.linkage.natives_of(distribution)}
+    return refused if natives == {fault.root for fault in refused} else []
 
 
 def _stranded_modules(evidence: Evidence, distribution: Distribution) -> list[str]:
