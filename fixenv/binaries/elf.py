@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from fixenv.binaries.formats import BinaryError, format_of
-from fixenv.binaries.reading import Reader, read_once, size_of
+from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, Reader, names_at, read_once, size_of
 
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _PF_X = 1
@@ -27,6 +27,11 @@ _VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _HIDDEN = 0x8000
 _FIRST_NAMED_VERSION = 2
 _MOST_VERSION_ENTRIES = 20_000
+_MOST_SEGMENTS = 256
+_MOST_TABLE_ENTRIES = 1 << 22
+_LONGEST_CHAIN = 4096
+_MOST_HEADER_TEXT = 4 << 20
+_LOWEST_BIT = b"\0\1" * 128
 
 _MACHINES = {3: "x86", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86-64", 183: "aarch64"}
 
@@ -64,7 +69,7 @@ class _Reader(Reader):
         for segment in self.segments:
             if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
                 return address - segment.address + segment.offset
-        raise BinaryError("its tables are corrupt")
+        raise BinaryError(CORRUPT)
 
 
 class _HashTable(NamedTuple):
@@ -78,6 +83,7 @@ class ElfFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._text_room = _MOST_HEADER_TEXT
         with open(path, "rb") as file:
             self.architecture = _read_architecture(file)
             reader = _Reader(file, size_of(file), self.architecture.byte_order)
@@ -112,7 +118,7 @@ class ElfFile:
         wanted = {index: (version, soname) for index, soname, version, _ in self._wanted}
         return tuple(
             Import(name, gnu_hash(name), *wanted.get(symbols.version(index) & ~_HIDDEN, ("", "")))
-            for index, name in symbols.undefined()
+            for index, name in symbols.undefined
         )
 
     def defines(self, symbol: Import) -> bool:
@@ -156,7 +162,11 @@ class ElfFile:
         return self._text(reader, self._tags[tag]) if tag in self._tags else None
 
     def _text(self, reader: _Reader, index: int) -> str:
-        return os.fsdecode(reader.text(reader.offset_of(self._tags.get(_DT_STRTAB, -1)) + index))
+        text = reader.text(reader.offset_of(self._tags.get(_DT_STRTAB, -1)) + index)
+        self._text_room -= len(text)
+        if self._text_room < 0:
+            raise BinaryError(CORRUPT)
+        return os.fsdecode(text)
 
     def _read_defined_versions(self, reader: _Reader) -> Iterator[tuple[int, str]]:
         if _DT_VERDEF not in self._tags:
@@ -174,7 +184,7 @@ class ElfFile:
             soname = self._text(reader, file)
             for _, (_, flags, index, name, _) in _linked(reader, "IHHII", offset + first):
                 if (seen := seen + 1) > _MOST_VERSION_ENTRIES:
-                    raise BinaryError("its tables are corrupt")
+                    raise BinaryError(CORRUPT)
                 yield index, soname, self._text(reader, name), bool(flags & _VER_FLG_WEAK)
 
 
@@ -196,16 +206,11 @@ class _Symbols:
         self._entry = struct.Struct(order + ("IBxH16x" if architecture.is_64_bit else "I8xBxH"))
         self._half = struct.Struct(order + "H")
         self._word = struct.Struct(order + "I")
+        self.undefined = self._read_undefined()
+        self._exports = {} if hashes else self._read_exports()
 
     def version(self, index: int) -> int:
         return self._half.unpack_from(self._versions, 2 * index)[0] if self._versions else 1
-
-    def undefined(self) -> Iterator[tuple[int, bytes]]:
-        # A GNU hash table sorts the undefined symbols before all that it lists.
-        end = self._hashes.first_symbol * self._entry.size if self._hashes else None
-        for index, (name, info, section) in enumerate(self._entry.iter_unpack(self._table[:end])):
-            if name and not section and info >> 4 not in (_STB_LOCAL, _STB_WEAK):
-                yield index, self._name(name)
 
     def find(self, name: bytes, hashed: int) -> list[int]:
         """The entries that define `name`: one for each of its versions."""
@@ -217,21 +222,36 @@ class _Symbols:
             (link,) = self._word.unpack_from(chains, 4 * (index - first))
             if link | 1 == hashed | 1:
                 at, info, section = self._entry.unpack_from(self._table, index * self._entry.size)
-                if section and info >> 4 != _STB_LOCAL and self._name(at) == name:
+                is_defined = section and info >> 4 != _STB_LOCAL
+                if is_defined and self.strings.startswith(name + b"\0", at):
                     found.append(index)
             index = 0 if link & 1 else index + 1
         return found
 
-    @cached_property
-    def _exports(self) -> dict[bytes, list[int]]:
-        exports: dict[bytes, list[int]] = {}
-        for index, (name, info, section) in enumerate(self._entry.iter_unpack(self._table)):
-            if section and info >> 4 != _STB_LOCAL:
-                exports.setdefault(self._name(name), []).append(index)
-        return exports
+    def _read_undefined(self) -> list[tuple[int, bytes]]:
+        # A GNU hash table sorts the undefined symbols before all that it lists.
+        end = self._hashes.first_symbol * self._entry.size if self._hashes else None
+        places = {
+            index: name
+            for index, (name, info, section) in enumerate(
+                self._entry.iter_unpack(self._table[:end])
+            )
+            if name and not section and info >> 4 not in (_STB_LOCAL, _STB_WEAK)
+        }
+        if len(places) > MOST_SYMBOLS:
+            raise BinaryError(CORRUPT)
+        return list(zip(places, names_at(self.strings, places.values()), strict=True))
 
-    def _name(self, start: int) -> bytes:
-        return self.strings[start : max(start, self.strings.find(b"\0", start))]
+    def _read_exports(self) -> dict[bytes, list[int]]:
+        places = {
+            index: name
+            for index, (name, info, section) in enumerate(self._entry.iter_unpack(self._table))
+            if section and info >> 4 != _STB_LOCAL
+        }
+        exports: dict[bytes, list[int]] = {}
+        for index, name in zip(places, names_at(self.strings, places.values()), strict=True):
+            exports.setdefault(name, []).append(index)
+        return exports
 
 
 read_elf = read_once(ElfFile)
@@ -259,6 +279,8 @@ def _read_architecture(file: BinaryIO) -> Architecture:
 
 def _read_segments(reader: _Reader, is_64_bit: bool) -> tuple[_Segment, ...]:
     table, size, number = reader.unpack("32xQ14xHH" if is_64_bit else "28xI10xHH", 0)
+    if number > _MOST_SEGMENTS:
+        raise BinaryError(CORRUPT)
 
     def segment(at: int) -> _Segment:
         if not is_64_bit:
@@ -314,7 +336,7 @@ def _linked(reader: _Reader, layout: str, offset: int) -> Iterator[tuple[int, tu
         if not fields[-1]:
             return
         offset += fields[-1]
-    raise BinaryError("its tables are corrupt")
+    raise BinaryError(CORRUPT)
 
 
 def _read_symbols(reader: _Reader, tags: dict[int, int], architecture: Architecture) -> _Symbols:
@@ -327,6 +349,8 @@ def _read_symbols(reader: _Reader, tags: dict[int, int], architecture: Architect
     else:
         # With nothing exported, no table gives the count. Linkers put the strings right behind.
         number = (tags[_DT_STRTAB] - tags[_DT_SYMTAB]) // entry_size
+    if number > _MOST_TABLE_ENTRIES:
+        raise BinaryError(CORRUPT)
 
     def table(tag: int, length: int) -> bytes:
         return reader.read(reader.offset_of(tags[tag]), length)
@@ -341,12 +365,21 @@ def _read_hash_table(
 ) -> _HashTable | None:
     start = reader.offset_of(tags[_DT_GNU_HASH])
     bucket_count, first, filter_words, _ = reader.unpack("IIII", start)
+    if bucket_count > _MOST_TABLE_ENTRIES:
+        raise BinaryError(CORRUPT)
     start += 16 + filter_words * (8 if architecture.is_64_bit else 4)
     buckets = reader.unpack(f"{bucket_count}I", start)
     start += 4 * bucket_count
     last = max(buckets, default=0)
     if not last or last < first:
         return None
-    while not reader.unpack("I", start + 4 * (last - first))[0] & 1:
-        last += 1
-    return _HashTable(buckets, first, reader.read(start, 4 * (last - first + 1)))
+    if last > _MOST_TABLE_ENTRIES:
+        raise BinaryError(CORRUPT)
+    length = 4 * (last - first)
+    chains = reader.read(start, min(length + 4 * _LONGEST_CHAIN, reader.size - start))
+    # The lowest bit of an entry ends its chain. The table ends with the last bucket's chain.
+    ends = chains[0 if reader.order == "<" else 3 : len(chains) // 4 * 4 : 4].translate(_LOWEST_BIT)
+    number = ends.find(1, last - first) + 1
+    if not number or bytes(_LONGEST_CHAIN) in ends[:number]:
+        raise BinaryError(CORRUPT)
+    return _HashTable(buckets, first, chains[: 4 * number])

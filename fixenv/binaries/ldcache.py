@@ -3,10 +3,13 @@
 import os
 import struct
 
+from fixenv.binaries.formats import BinaryError
+from fixenv.binaries.reading import names_at
+
 _MAGIC = b"glibc-ld.so.cache1.1"
 _HEADER = struct.Struct("=20sI24x")
 _ENTRY = struct.Struct("=4xII4xQ")
-_LONGEST_PATH = 4096
+_MOST_ENTRIES = 1 << 18
 
 
 def parse_ld_cache(content: bytes) -> dict[str, tuple[str, ...]]:
@@ -17,15 +20,15 @@ def parse_ld_cache(content: bytes) -> dict[str, tuple[str, ...]]:
         return {}
     _, number = _HEADER.unpack_from(content, start)
     table = content[start + _HEADER.size :][: number * _ENTRY.size]
-    if len(table) < number * _ENTRY.size:
+    if number > _MOST_ENTRIES or len(table) < number * _ENTRY.size:
         return {}
-
-    def text(offset: int) -> str:
-        window = content[start + offset : start + offset + _LONGEST_PATH]
-        return os.fsdecode(window.partition(b"\0")[0])
-
-    libraries: dict[str, list[str]] = {}
     # Copies tuned for a processor level export the same symbols, so the baseline copy will do.
-    for name, path, _ in sorted(_ENTRY.iter_unpack(table), key=lambda entry: entry[2] != 0):
-        libraries.setdefault(text(name), []).append(text(path))
+    entries = sorted(_ENTRY.iter_unpack(table), key=lambda entry: entry[2] != 0)
+    try:
+        names, paths = (names_at(content, (start + one[n] for one in entries)) for n in (0, 1))
+    except BinaryError:
+        return {}
+    libraries: dict[str, list[str]] = {}
+    for name, path in zip(names, paths, strict=True):
+        libraries.setdefault(os.fsdecode(name), []).append(os.fsdecode(path))
     return {name: tuple(paths) for name, paths in libraries.items()}

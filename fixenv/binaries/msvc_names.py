@@ -26,6 +26,8 @@ _SPECIAL = {
     "_7": "vftable",
     "_8": "vbtable",
 }
+# The compiler puts a hash in the place of any longer name.
+_LONGEST = 4096
 _SIMPLE_NAME = re.compile(r"([\w<>$-]+)@")
 _OPERATOR = re.compile(r"\?(__?\w|\w)")
 _PLAIN_TYPE = re.compile(r"[C-OX\d]|_[A-Z]|\$\$[TVZ]|\$S|\$0\??(?:\d|[A-P]+@)")
@@ -36,6 +38,8 @@ _CLASS_TYPE = re.compile(r"[TUV]|W4")
 
 def undecorate(symbol: str) -> str:
     """The name, such as c10::Error::what, or the symbol itself if it is beyond this reader."""
+    if len(symbol) > _LONGEST:
+        return symbol
     try:
         return _Parser(symbol).function_name()
     except (ValueError, LookupError, RecursionError):

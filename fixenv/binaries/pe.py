@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from fixenv.binaries.formats import BinaryError, format_of
-from fixenv.binaries.reading import Reader, read_once, size_of
+from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, Reader, read_once, size_of
 
 Symbol = bytes | int
 """A name, or an ordinal."""
@@ -16,9 +16,7 @@ Symbol = bytes | int
 _MACHINES = {0x14C: "x86", 0x1C4: "arm", 0x8664: "x86-64", 0xAA64: "arm64"}
 _EXPORTS, _IMPORTS, _DELAYED_IMPORTS = 0, 1, 13
 _MOST_LIBRARIES = 4096
-_MOST_SYMBOLS = 1 << 18
 _MOST_TEXT = 64 << 20
-_CORRUPT = "its tables are corrupt"
 
 
 class Need(NamedTuple):
@@ -44,7 +42,7 @@ class _Image(Reader):
         for section in self.sections:
             if 0 <= address - section.address < section.size:
                 return address - section.address + section.offset
-        raise BinaryError(_CORRUPT)
+        raise BinaryError(CORRUPT)
 
     def records(self, layout: str, address: int, most: int) -> Iterator[tuple[int, ...]]:
         """The entries of a table that ends with one of zeros."""
@@ -54,7 +52,7 @@ class _Image(Reader):
             if not any(fields):
                 return
             yield fields
-        raise BinaryError(_CORRUPT)
+        raise BinaryError(CORRUPT)
 
 
 class PeFile:
@@ -117,13 +115,13 @@ class PeFile:
 
     def _read_imports(self, image: _Image) -> dict[Need, tuple[Symbol, ...]]:
         layout, by_ordinal = ("Q", 1 << 63) if self._is_64_bit else ("I", 1 << 31)
-        imports, room, text = {}, _MOST_SYMBOLS, 0
+        imports, room, text = {}, MOST_SYMBOLS, 0
         for need in self.needs:
             symbols: list[Symbol] = []
             for (entry,) in list(image.records(layout, need.table, room)):
                 name = b"" if entry & by_ordinal else image.text(image.offset_of(entry) + 2)
                 if (text := text + len(name)) > _MOST_TEXT:
-                    raise BinaryError(_CORRUPT)
+                    raise BinaryError(CORRUPT)
                 symbols.append(name or entry & 0xFFFF)
             imports[need], room = tuple(symbols), room - len(symbols)
         return imports
@@ -147,7 +145,7 @@ def _find_header(reader: Reader) -> int:
 def _read_sections(reader: Reader, start: int, number: int) -> tuple[_Section, ...]:
     # The loader takes no more.
     if number > 96:
-        raise BinaryError(_CORRUPT)
+        raise BinaryError(CORRUPT)
     entries = struct.iter_unpack("<8s4xIII16x", reader.read(start, 40 * number))
     sections = tuple(_Section(name.rstrip(b"\0"), *rest) for name, *rest in entries)
     if any(one.size and one.offset + one.size > reader.size for one in sections):
@@ -167,8 +165,8 @@ def _read_exports(image: _Image, address: int, size: int) -> dict[Symbol, str]:
         return {}
     start = image.offset_of(address)
     base, slots, named, *tables = image.unpack("16x6I", start)
-    if max(slots, named) > _MOST_SYMBOLS:
-        raise BinaryError(_CORRUPT)
+    if max(slots, named) > MOST_SYMBOLS:
+        raise BinaryError(CORRUPT)
     # Linkers keep the names inside the directory, so one read serves for nearly all of them.
     block, room = image.read(start, min(size, image.size - start, _MOST_TEXT)), _MOST_TEXT
 
@@ -177,7 +175,7 @@ def _read_exports(image: _Image, address: int, size: int) -> dict[Symbol, str]:
         end = block.find(b"\0", at - address, at - address + (1 << 16)) if at >= address else -1
         found = block[at - address : end] if end >= 0 else image.text(image.offset_of(at))
         if (room := room - len(found)) < 0:
-            raise BinaryError(_CORRUPT)
+            raise BinaryError(CORRUPT)
         return found
 
     def table(layout: str, length: int, at: int) -> tuple[int, ...]:

@@ -13,8 +13,6 @@ from fixenv.binaries.formats import BinaryError
 CORRUPT = "its tables are corrupt"
 MOST_SYMBOLS = 1 << 18
 """That one file imports, or lists one by one."""
-MOST_TEXT = 64 << 20
-"""The bytes of all their names."""
 _LARGEST_TABLE = 256 << 20
 _CHUNK = 1 << 20
 Parsed = TypeVar("Parsed")
@@ -66,7 +64,7 @@ class Reader:
 
 def names_at(strings: bytes, offsets: Iterable[int]) -> list[bytes]:
     """Names may overlap, so a small table could otherwise yield gigabytes of them."""
-    names, room = [], MOST_TEXT
+    names, room = [], 4 * len(strings) + (1 << 20)
     for start in offsets:
         end = strings.find(b"\0", start)
         if end < 0 or (room := room - (end - start)) < 0:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fixenv.environment.metadata import lines_of
+from fixenv.environment.metadata import LARGEST_LIST, is_path, lines_of
 from fixenv.model.conda import CondaFile, CondaRecord, CondaState
 from fixenv.model.files import Files
 
@@ -16,6 +16,7 @@ _INDEX_KEYS = (
     *("name", "version", "build", "build_number", "channel", "subdir", "fn", "url", "size"),
     *("md5", "sha256", "depends", "constrains", "noarch", "track_features", "timestamp"),
 )
+_LONGEST_PATH = 4096
 _WORD = re.compile(r"[\w+!][\w.+!-]*")
 _FIRST_COMMAND = re.compile(rb"^# cmd: (.*?) (?:create|install|env|update|-)", re.MULTILINE)
 
@@ -28,7 +29,7 @@ def read_conda_state(prefix: str) -> CondaState | None:
     records, unreadable = [], []
     for path in sorted(glob.glob(os.path.join(glob.escape(folder), "*-*-*.json"))):
         try:
-            records.append(_installed_record(json.loads(Files().read(path))))
+            records.append(_installed_record(json.loads(_read_record(path))))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             unreadable.append(path)
     return CondaState(
@@ -55,7 +56,7 @@ def parse_index_entry(entry: Mapping[str, Any]) -> CondaRecord:
         version=version,
         build=build,
         url=str(entry.get("url") or ""),
-        size=int(entry.get("size") or 0),
+        size=_whole(entry.get("size") or 0),
         sha256=str(entry.get("sha256") or ""),
         md5=str(entry.get("md5") or ""),
         depends=tuple(map(str, entry.get("depends") or ())),
@@ -67,12 +68,23 @@ def describe_file(name: str, facts: Mapping[str, Any]) -> CondaFile:
     """One entry of a package's paths.json, or of a record's copy of it."""
     if facts.get("path_type") in ("softlink", "directory"):
         return CondaFile(name, "", None, is_link=True)
-    packed, placed = facts.get("sha256") or "", facts.get("sha256_in_prefix") or ""
+    packed, placed = str(facts.get("sha256") or ""), str(facts.get("sha256_in_prefix") or "")
     # Installing writes the prefix into some files, and the recorded size is from before that.
     if facts.get("prefix_placeholder") or (placed and placed != packed):
         return CondaFile(name, placed, None)
     size = facts.get("size_in_bytes")
     return CondaFile(name, packed, size if isinstance(size, int) and packed else None)
+
+
+def _read_record(path: str) -> bytes:
+    return Files().read(path) if (Files().size(path) or 0) <= LARGEST_LIST else b""
+
+
+def _whole(number: Any) -> int:
+    try:
+        return int(number)
+    except OverflowError as error:
+        raise ValueError(f"{number} is not a size") from error
 
 
 def _installed_record(entry: Mapping[str, Any]) -> CondaRecord:
@@ -84,6 +96,8 @@ def _files(entry: Mapping[str, Any]) -> Iterator[CondaFile]:
     paths = (entry.get("paths_data") or {}).get("paths") or ()
     known = {one["_path"].replace("\\", "/"): one for one in paths}
     for name in entry.get("files") or ():
+        if not is_path(name):
+            raise ValueError(f"{name!a} is not a path")
         # For a noarch package, conda lists the details under the path inside the archive.
         name = name.replace("\\", "/")
         inner = "site-packages/" + name.partition("/site-packages/")[2]
@@ -93,7 +107,9 @@ def _files(entry: Mapping[str, Any]) -> Iterator[CondaFile]:
 def _maker(history: bytes) -> str:
     command = _FIRST_COMMAND.search(history)
     program = (
-        re.search(rb"(micromamba|mamba|conda)[^/\\]*([/\\]__main__\.py)?$", command[1])
+        re.search(
+            rb"(micromamba|mamba|conda)[^/\\]*([/\\]__main__\.py)?$", command[1][-_LONGEST_PATH:]
+        )
         if command
         else None
     )

@@ -1,14 +1,16 @@
 """Finds the code of distributions that have no list of it: editable installs and bare eggs."""
 
-import ast
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 
-from fixenv.environment.metadata import lines_of
+from fixenv.environment.metadata import is_path, lines_of, parse_literal
 from fixenv.model.distribution import CodeFile, Distribution, is_code
 from fixenv.model.files import Files
 
+# A garbled path may lead to the whole disk.
+_MOST_FOLDERS = 50_000
 _FINDER_MAPPING = re.compile(rb"^MAPPING\b[^=\n]*= *(\{.*\})", re.MULTILINE)
 
 
@@ -22,7 +24,7 @@ def code_of_editable(distribution: Distribution, top_level: Sequence[str]) -> tu
     for file in distribution.record:
         path = distribution.path_of(file.name)
         if file.name.endswith(".pth"):
-            for line in lines_of(Files().read(path)):
+            for line in dict.fromkeys(lines_of(Files().read(path))):
                 if not line.startswith(("import ", "import\t")):
                     code += code_of_packages(distribution.path_of(line), top_level)
         elif file.name.startswith("__editable__") and file.name.endswith(".py"):
@@ -33,11 +35,9 @@ def code_of_editable(distribution: Distribution, top_level: Sequence[str]) -> tu
 
 def _mapping_in(finder: bytes) -> dict[str, str]:
     match = _FINDER_MAPPING.search(finder)
-    try:
-        mapping = ast.literal_eval(match[1].decode()) if match else {}
-        return {str(module): str(place) for module, place in mapping.items()}
-    except (ValueError, SyntaxError, AttributeError, TypeError):
-        return {}
+    mapping = parse_literal(match[1].decode(errors="surrogateescape")) if match else None
+    pairs = mapping.items() if isinstance(mapping, dict) else ()
+    return {module: place for module, place in pairs if is_path(module) and is_path(place)}
 
 
 def _code_at(name: str, place: str) -> Iterator[CodeFile]:
@@ -45,7 +45,7 @@ def _code_at(name: str, place: str) -> Iterator[CodeFile]:
     parent, stem = os.path.split(place)
     if os.path.isdir(place):
         root = os.path.realpath(place)
-        for folder, folders, files in os.walk(root):
+        for folder, folders, files in itertools.islice(os.walk(root), _MOST_FOLDERS):
             folders[:] = [one for one in folders if one != "__pycache__" and one[0] != "."]
             for path in (os.path.join(folder, file) for file in files if is_code(file)):
                 yield CodeFile(name + path[len(root) :].replace(os.sep, "/"), path)

@@ -1,11 +1,14 @@
 """Which wheels an interpreter accepts."""
 
 import functools
+import math
 import re
 
 from packaging import tags
 
 from fixenv.model.interpreter import Interpreter
+
+_MOST_TAGS = 256
 
 
 @functools.cache
@@ -36,6 +39,8 @@ def macos_version(stated: str, kernel: str) -> tuple[int, int]:
 
 def expand_tag(text: str) -> tuple[str, ...]:
     """The single tags in a compressed one such as "py2.py3-none-any"."""
+    if math.prod(part.count(".") + 1 for part in text.split("-", 2)) > _MOST_TAGS:
+        return ()
     try:
         return tuple(sorted(str(tag) for tag in tags.parse_tag(text)))
     except ValueError:
