@@ -34,7 +34,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         refused = _all_refused(evidence, distribution) if is_mistagged else []
         roots = {fault.root for fault in refused}
         lost = [*stranded, *(m for m, paths in distribution.modules.items() if roots >= {*paths})]
-        is_harmed = bool(own) or _is_harmed(evidence, distribution, lost, is_mistagged)
+        may_fall_back = (
+            refused and lost and not evidence.catalog.recipe(distribution.name).must_load
+        )
+        is_harmed = bool(own and not may_fall_back) or _is_harmed(
+            evidence, distribution, lost, is_mistagged
+        )
         if not (is_harmed or (lost and is_mistagged)):
             continue
         lines = [f"its wheel is tagged {distribution.tags[0]}"] if is_mistagged else []
@@ -55,6 +60,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             remedies=((Install(distribution.name),),),
             advice=f"Install {distribution.name} with this environment's own Python.",
             culprits=frozenset([distribution.name]),
+            problems=frozenset(fault.problem for fault in refused),
         )
 
 

@@ -70,6 +70,13 @@ def test_a_wheel_for_the_other_processor(venv, code):
     assert "it is built for x86-64" in result.stdout
 
 
+def test_such_a_wheel_is_a_warning_if_it_falls_back_to_python(venv):
+    code = "try:\n    from ._m import work\nexcept ImportError:\n    from ._slow import work"
+    add(venv, "stray", extension("_m", machine="x86_64"), code, platform=INTEL)
+    result = venv.diagnose()
+    assert (result.found(), result.found("warning")) == ([], [("wrong-platform", "stray")])
+
+
 def test_a_known_library_that_is_missing(venv):
     add(venv, "boost", extension("_m", needs={"@rpath/libomp.dylib": []}))
     result = venv.diagnose()
