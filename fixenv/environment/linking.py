@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fixenv.binaries.loader import Loader, Neighbours, Process
@@ -16,7 +16,7 @@ from fixenv.model.distribution import CodeFile, Distribution, is_expendable
 from fixenv.model.environment import Environment, Launch
 from fixenv.model.files import library_name
 from fixenv.model.hooks import Preload
-from fixenv.model.loading import Load
+from fixenv.model.loading import Load, Problem
 
 _FOR_ONE_PYTHON = re.compile(r"\.cpython-|\.cp\d+t?-win")
 
@@ -73,7 +73,20 @@ class Linkage:
             if is_carrier and start.has_loaded(file.path):
                 continue
             load = start.load(file.path, neighbours=neighbours)[1]
-            yield NativeLoad(distribution, file, launch, load)
+            yield NativeLoad(distribution, file, launch, self._with_stack_marks(load, launch))
+
+    def _with_stack_marks(self, load: Load, launch: Launch) -> Load:
+        """Before glibc 2.41, only a probe can show that the system refuses an executable stack."""
+        marked = filter(self._loader.needs_executable_stack, load.files)
+        found = tuple(Problem("stack", path, library_name(path), path) for path in marked)
+        interpreter = self._environment.interpreter
+        if not found or self._loader.needs_executable_stack(interpreter.executable):
+            return load
+        glibc = re.match(r"manylinux_2_(\d+)", interpreter.platforms[0])
+        tunables = self._environment.variables[launch].get("GLIBC_TUNABLES", "")
+        if glibc and int(glibc[1]) >= 41 and "glibc.rtld.execstack=2" not in tunables:
+            return replace(load, problems=(*load.problems, *found))
+        return replace(load, assumed=(*load.assumed, *found))
 
     def load_after_anchor(self, path: str) -> Load:
         """Load a file that belongs to no distribution."""

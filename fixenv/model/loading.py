@@ -32,8 +32,8 @@ def words_of(message: str) -> str:
 
 @dataclass(frozen=True)
 class Problem:
-    kind: Literal["library", "version", "symbols", "foreign", "corrupt"]
-    """A library is not found; a version or symbols are absent; or a file is unusable."""
+    kind: Literal["library", "version", "symbols", "foreign", "corrupt", "stack"]
+    """A library is not found; a version or symbols are absent; or a file is unusable or refused."""
     needed_by: str
     """The file with the unmet need. For an unusable file, whatever asked for it, or itself."""
     soname: str = ""
@@ -57,13 +57,13 @@ class Problem:
     def is_named_in(self, output: str) -> bool:
         """Whether a real loader's message is about this problem."""
         if self.kind == "library":
-            return f"{self.soname}: cannot open" in output or self.soname in libraries_not_found(
-                output
-            )
+            return self.soname in libraries_not_found(output)
         if self.kind in ("version", "symbols"):
             return any(name in output for name in self.names)
-        # dyld lists each path that it tried, with the reason in brackets.
         name = os.path.basename(self.library)
+        if self.kind == "stack":
+            return f"{name}: cannot enable executable stack" in output
+        # dyld lists each path that it tried, with the reason in brackets.
         is_refused = re.search(rf"/{re.escape(name)}' \((?!no such file)", output)
         return f"{name}:" in output or bool(is_refused)
 

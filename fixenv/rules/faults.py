@@ -107,7 +107,8 @@ class _Judge:
         named = survey.catalog.recipe(distribution.name).must_load
         if any(matches(self._name_of(path), named) for path in self._entries(problem)):
             return True
-        if self._has_working_variant():
+        # Where a recipe names what must load, numbered builds are picked from by the package.
+        if any(named or not other.load.problems for other in self._variants()):
             return False
         if self._is_viable() and self._is_between_packages(problem):
             return True
@@ -167,14 +168,11 @@ class _Judge:
         supplier = owner_of(problem.library) if problem.names and problem.library else None
         return supplier is not None and supplier is not owner_of(problem.needed_by)
 
-    def _has_working_variant(self) -> bool:
-        """Whether it is one of several builds, such as libfoo_cuda118 and libfoo_cuda121."""
+    def _variants(self) -> list[NativeLoad]:
+        """Its other builds, if it is one of several such as libfoo_cuda118 and libfoo_cuda121."""
         family = _VARIANT.sub("", self.native.file.name)
-        return any(
-            _VARIANT.sub("", other.file.name) == family and not other.load.problems
-            for other in self.siblings
-            if other is not self.native
-        )
+        others = (other for other in self.siblings if other is not self.native)
+        return [other for other in others if _VARIANT.sub("", other.file.name) == family]
 
     def _entries(self, problem: Problem) -> tuple[str, ...]:
         """The distribution's own files that this problem stops."""

@@ -54,6 +54,8 @@ def describe_problem(environment: Environment, problem: Problem) -> str:
     if problem.kind == "library":
         other = f" ({problem.detail} is for another platform)" if problem.detail else ""
         return f"{file} needs {problem.soname}, which the loader does not find{other}"
+    if problem.kind == "stack":
+        return f"{file} is marked so (PT_GNU_STACK)"
     if problem.kind in ("foreign", "corrupt"):
         return f"{environment.shown(problem.library)} cannot be loaded: {problem.detail}"
     noun = "symbol" if problem.kind == "symbols" else "version"

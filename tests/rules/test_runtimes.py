@@ -1,7 +1,13 @@
-"""duplicate-runtime, stale builds, and the headless twin."""
+"""duplicate-runtime, executable-stack, stale builds, and the headless twin."""
+
+from dataclasses import replace
 
 import pytest
 
+from fixenv.catalog.loading import load_catalog
+from fixenv.environment.observe import observe
+from fixenv.environment.survey import Survey
+from fixenv.rules.judging import judge
 from tests.support.families import LOAD, c10, helper, needing, torch
 from tests.support.miniatures import library
 
@@ -13,6 +19,25 @@ int omp(void) {
     static int started;
     if (!started++ && getenv("OMP_MARK")) { fputs("OMP: Error #15: again\n", stderr); abort(); }
     return !setenv("OMP_MARK", "1", 1);
+}"""
+
+NO_EXECUTABLE_STACK = """
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+__attribute__((constructor)) static void forbid(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 32),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_GROWSDOWN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 13),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){6, steps});
 }"""
 
 
@@ -77,3 +102,32 @@ def test_opencv_goes_headless_where_its_window_library_is_absent(lab, is_require
         assert ("opencv-python" in lab.versions()) == is_required
 
     lab.assert_cured("import cv2", "libXnone", [("library-missing", "opencv-python")], then=check)
+
+
+def marked(version, flag):
+    native = library(module="_native", flags=(f"-Wl,-z,{flag}",))
+    return "user", version, {"user/__init__.py": "from . import _native", "user/_native.so": native}
+
+
+def test_an_executable_stack_is_judged_by_the_version_of_glibc(lab):
+    lab.unpack(marked("1.0", "execstack"))
+
+    def errors(minor, **variables):
+        environment = observe(str(lab.python), {**lab.variables, **variables})
+        interpreter = replace(environment.interpreter, platforms=(f"manylinux_2_{minor}_x86_64",))
+        survey = Survey(replace(environment, interpreter=interpreter), load_catalog())
+        return [finding.rule for finding in judge(survey).errors]
+
+    assert (errors(40), errors(41)) == ([], ["executable-stack"])
+    assert errors(41, GLIBC_TUNABLES="glibc.rtld.execstack=2") == []
+
+
+def test_a_system_that_refuses_an_executable_stack(lab):
+    """glibc 2.41 does. With an older one, a filter on mprotect stands in for SELinux."""
+    lab.write(lab.site / "strict.so", library(code=NO_EXECUTABLE_STACK))
+    lab.write(
+        lab.site / "strict.pth", f"import ctypes; ctypes.CDLL({str(lab.site / 'strict.so')!r})"
+    )
+    lab.unpack(marked("1.0", "execstack"))
+    lab.publish(marked("1.1", "noexecstack"))
+    lab.assert_cured("import user", "executable stack", [("executable-stack", "user")])
