@@ -35,7 +35,7 @@ _ACTIVATE_BAT = """\
 """
 _DEACTIVATE_BAT = """\
 @if not defined _FIXENV_ADDED goto :eof
-@call set "PATH=%%PATH:%_FIXENV_ADDED%=%%"
+@call set "PATH=%%PATH:%_FIXENV_ADDED%=%%" >nul
 @set "_FIXENV_ADDED="
 @RESTORE@
 @exit /b 0

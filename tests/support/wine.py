@@ -214,6 +214,8 @@ class WindowsLab(Lab):
         archive, index = self.conda_publish("marker", "1", {})
         record = {**index, "url": address(archive), "fn": archive.name, "files": []}
         self.write(self.prefix / "conda-meta" / "marker-1-0.json", json.dumps(record))
+        # With Wine's C runtime, libmamba cannot ask for a variable that is not set.
+        self.set_everywhere(**{k: f"{v};ucrtbase=n,b" for k, v in VARIABLES.items() if "DLL" in k})
         self.write("condarc", f"channels: ['{address(self.channel)}']\n")
         self.set_everywhere(
             CONDA_EXE=spelled(conda_program()), CONDARC=spelled(self.root / "condarc")

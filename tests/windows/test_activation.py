@@ -43,7 +43,7 @@ def test_cmd_activates_once_and_deactivates_exactly(repaired):
         f'@call "{spelled(hook(repaired, one, "bat"))}"' for one in ("activate", "deactivate")
     )
     show = ["@set", "@echo ---"]
-    lines = ["@set MKLROOT=mine", *show, on, *show, on, *show, off, *show]
+    lines = ["@echo off", "@set MKLROOT=mine", *show, on, *show, on, *show, off, *show]
     script = repaired.write("session.bat", "\r\n".join([*lines, ""]))
     output = repaired.start("cmd", "/c", spelled(script)).stdout
     before, once, twice, after, _ = (set(part.strip().splitlines()) for part in output.split("---"))

@@ -32,13 +32,13 @@ def test_the_model_fails_what_the_loader_fails(lab):
             f1=dll("f = f2.g", "h", needs={"f2.dll": ["g"]}),
             f2=dll("g"),
         ),
-        package("api_set", {"api-ms-win-core-sysinfo-l1-1-0.dll": ["GetTickCount"]}),
+        package("apiset", {"api-ms-win-core-sysinfo-l1-1-0.dll": ["GetTickCount"]}),
         package("beside_python", {"vcruntime140.dll": ["memcpy"]}),
         needing("delayed", {}, delayed={"absent.dll": ["f"]}),
     ]
     broken = {
         "library-missing": package("deep", {"d1.dll": ["f"]}, d1=dll("f", needs={"d2.dll": ["g"]})),
-        "library-off-path": package("on_path", {"p1.dll": ["f"]}),
+        "library-off-path": package("stray", {"p1.dll": ["f"]}),
         "import-failed": package("unnumbered", {"o2.dll": [9]}, o2=dll("f")),
         "wrong-platform": package("arm", {"a1.dll": ["f"]}, a1=patched(dll("f"), machine=0xAA64)),
     }
