@@ -1,18 +1,18 @@
 """The text of the launcher-independent hook, in both directions."""
 
-import ast
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fixenv.environment.children import child_program
+from fixenv.environment.metadata import is_path, parse_literal
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files, is_inside
 from fixenv.model.hooks import HOOK_FORMAT, HOOK_MODULE, HOOK_STARTER, Preload, Setup
 from fixenv.model.interpreter import Interpreter
 
-_FORMAT_LINE = re.compile(r"^FORMAT = (\d+)$", re.MULTILINE)
+_FORMAT_LINE = re.compile(r"^FORMAT = (\d{1,9})$", re.MULTILINE)
 _PRELOADS_LINE = re.compile(r"^PRELOADS = (.*)$", re.MULTILINE)
 # Python runs a .pth line that starts with "import". Nothing in it may stop the start-up.
 _STARTER = 'import sys; exec("try: import _fixenv_hook\\nexcept Exception: pass")\n'
@@ -50,7 +50,7 @@ def read_preloads(interpreter: Interpreter) -> tuple[Preload, ...]:
     if int(version[1]) > HOOK_FORMAT:
         raise FixenvError(f"a newer fixenv wrote {HOOK_MODULE} in {site}", "Upgrade fixenv.")
     try:
-        return tuple(
+        preloads = tuple(
             Preload(
                 distribution=entry["distribution"],
                 libraries=tuple(os.path.normpath(Path(site, one)) for one in entry["libraries"]),
@@ -59,10 +59,12 @@ def read_preloads(interpreter: Interpreter) -> tuple[Preload, ...]:
                 shared=entry["shared"],
                 setup=_setup(entry["setup"]),
             )
-            for entry in ast.literal_eval(table[1])
+            for entry in parse_literal(table[1])
         )
-    except (ValueError, SyntaxError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError):
         return ()
+    words = ((one.distribution, one.intruder, *one.modules, *one.libraries) for one in preloads)
+    return preloads if all(is_path(word) for group in words for word in group) else ()
 
 
 def _setup(words: Sequence[str]) -> Setup | None:

@@ -54,7 +54,7 @@ def observe(executable: str, variables: Mapping[str, str]) -> Environment:
 def _for_children(variables: Mapping[str, str]) -> dict[str, str]:
     """The caller's variables, meaning the same in a child that has another working folder."""
     adapted = {name: text for name, text in variables.items() if name != "PYTHONINSPECT"}
-    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"):
         entries = adapted.pop(name, "").split(os.pathsep)
         if name == "PYTHONPATH":
             # Code in the working folder is reported where it shadows a package, and never run.

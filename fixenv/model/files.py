@@ -11,6 +11,7 @@ from pathlib import PureWindowsPath
 from fixenv.host.paths import IS_WINDOWS, unlimited
 
 _MOST_LINKS = 40
+_LARGEST_READ = 128 << 20
 _LIBRARY_VERSION = re.compile(r"(?<=\.so\.).*|[\d._-]*\d(?=\.(dll|dylib)$)")
 _LONGEST_PLAIN_PATH = 240
 
@@ -61,8 +62,8 @@ class Files:
         return path in self.added or (path not in self.removed and os.path.lexists(path))
 
     def read(self, path: str) -> bytes:
-        """The content of a file. One that is absent or unreadable is empty."""
-        if not self.exists(path):
+        """The content of a file. One that is absent, unreadable or over 128 MiB is empty."""
+        if not 0 < (self.size(path) or 0) <= _LARGEST_READ:
             return b""
         try:
             with open(self.locate(path), "rb") as file:

@@ -99,6 +99,8 @@ def _advice_for(evidence: Evidence, soname: str, library: Library | None) -> str
         return library.advice or f"Install {library.provider}, or give its wheel to --find-links."
     if evidence.environment.interpreter.is_windows:
         return f"Install the product that {soname} is part of, and run fixenv with it on PATH."
+    if soname.endswith(".dylib"):
+        return f"Install the Homebrew or conda package that has {soname}."
     return (
         f"Install the system package that has it: `apt-file search {soname}` or "
         f"`dnf provides '*/{soname}'` names it."

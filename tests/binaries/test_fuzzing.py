@@ -22,8 +22,6 @@ from tests.support.miniatures import library
 @pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("reader", fuzzing.READERS)
 def test_a_seeded_sample_of_mutations(reader, tmp_path):
-    if reader == "hook":
-        pytest.xfail("the hook's table is not checked for its types and its depth")
     outcome = fuzzing.fuzz(reader, range(600), 0, tmp_path)
     assert outcome.findings == {}
     assert outcome.understood > 10

@@ -56,7 +56,7 @@ def test_the_default_target(places, folder, active, path, expected):
     ("python", "prefix", "words"),
     [
         ("nowhere", None, "does not exist"),
-        (None, "work", "has no bin/python"),
+        (None, "work", "has no Python"),
         ("./gone", None, "is gone"),
         (None, None, "no python on PATH"),
     ],
