@@ -39,6 +39,14 @@ def run() -> NoReturn:
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    # Started with a stream closed, fixenv would have none to print to.
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    if os.path.isdir(os.path.join(sys.prefix, ".fixenv")):
+        from fixenv.execution.own_modules import use_spares
+
+        use_spares()
     sys.exit(main(sys.argv[1:]))
 
 

@@ -34,10 +34,12 @@ def child_program(name: str) -> str:
     return os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "child", name)
 
 
-def run_child(command: Sequence[str], variables: Mapping[str, str], time_limit: float) -> Finished:
+def run_child(
+    command: Sequence[str], variables: Mapping[str, str], time_limit: float, claim: str = ""
+) -> Finished:
     # Files, not pipes: a daemon that the child leaves behind would hold a pipe open for ever.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        with started(command, variables, output, errors) as process:
+        with started(command, variables, output, errors, claim) as process:
             status, deadline = None, time.monotonic() + time_limit
             while status is None and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -51,6 +53,7 @@ def started(
     variables: Mapping[str, str],
     output: IO[bytes] | int,
     errors: IO[bytes] | int,
+    claim: str = "",
 ) -> Iterator[Process]:
     """Start a child, and end it and all that it started on the way out."""
     # The user's working folder may hold a pip.py or a torch.py, which must not run.
@@ -58,6 +61,7 @@ def started(
         tempfile.TemporaryDirectory(prefix="fixenv-", ignore_cleanup_errors=True) as folder,
         process_group(
             command,
+            claim,
             cwd=folder,
             env={**variables, "PYTHONDONTWRITEBYTECODE": "1"},
             stdin=subprocess.DEVNULL,

@@ -17,8 +17,6 @@ from fixenv.installers.conda_program import CondaProgram
 from fixenv.model.conda import CondaRecord, CondaState
 from fixenv.model.files import Files, is_inside
 
-_NOT_THE_ENVIRONMENT = {".fixenv", "pkgs", "envs"}
-
 
 def paths_of(state: CondaState, records: Sequence[CondaRecord]) -> list[str]:
     return [
@@ -29,16 +27,6 @@ def paths_of(state: CondaState, records: Sequence[CondaRecord]) -> list[str]:
             *(state.path_of(file.name) for file in record.files),
         )
     ]
-
-
-def inventory(prefix: str) -> set[str]:
-    """Every path in an environment, to tell afterwards what a package's link script has added."""
-    paths: set[str] = set()
-    for folder, folders, files in os.walk(prefix):
-        skipped = {"__pycache__", *(_NOT_THE_ENVIRONMENT if folder == prefix else ())}
-        folders[:] = [name for name in folders if name not in skipped]
-        paths.update(os.path.join(folder, name) for name in (*folders, *files))
-    return paths
 
 
 def copy_what_conda_runs_on(

@@ -15,6 +15,8 @@ from fixenv.host.paths import flush_folder, unlimited
 from fixenv.model.errors import FixenvError
 
 JOURNAL_FORMAT = 1
+_RESERVE = Path("new", "reserve")
+_SPARE_ROOM = 1 << 16
 State = Literal["running", "applied", "undoing", "undone", "rolled-back", "cleaned"]
 
 
@@ -39,6 +41,8 @@ class Journal:
     state: State
     steps: tuple[str, ...] = ()
     moves: tuple[Move, ...] = ()
+    linking: int | None = None
+    """While conda runs: the index from which the moves are only expected."""
 
     @property
     def folder(self) -> Path:
@@ -48,6 +52,11 @@ class Journal:
     def root(self) -> Path:
         """The prefix, spelled so that no path under it is too long."""
         return unlimited(self.prefix)
+
+    @property
+    def claim(self) -> str:
+        """The file that the repair's installers hold for as long as they run."""
+        return str(self.folder / "new" / "installers")
 
     @property
     def is_interrupted(self) -> bool:
@@ -62,12 +71,25 @@ def begin(prefix: Path) -> Journal:
     number = max((int(path.name) for path in _folders(prefix)), default=0) + 1
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     journal = Journal(prefix, number, started, "running")
-    journal.folder.mkdir(parents=True)
+    (journal.folder / "new").mkdir(parents=True)
     return save(journal)
 
 
 def advance(journal: Journal, state: State) -> Journal:
-    return save(replace(journal, state=state))
+    try:
+        return save(replace(journal, state=state))
+    except OSError:
+        # The disk may be full, and that must not stop a rollback.
+        (journal.folder / _RESERVE).unlink(missing_ok=True)
+        return save(replace(journal, state=state))
+
+
+def reserve_room(journal: Journal, extra: int = 0) -> None:
+    """Hold the space to save the journal once more, when it has grown by `extra` bytes."""
+    wanted = (journal.folder / "journal.json").stat().st_size + extra + _SPARE_ROOM
+    with (journal.folder / _RESERVE).open("ab") as file:
+        # Zeros would take no space where files are compressed.
+        file.write(os.urandom(max(0, wanted - file.tell())))
 
 
 def save(journal: Journal) -> Journal:
@@ -78,9 +100,11 @@ def save(journal: Journal) -> Journal:
         "state": journal.state,
         "steps": journal.steps,
         "moves": [asdict(move) for move in journal.moves],
+        "linking": journal.linking,
     }
     draft = journal.folder / "journal.new"
-    with draft.open("w", encoding="ascii") as file:
+    draft.unlink(missing_ok=True)
+    with draft.open("x", encoding="ascii") as file:
         json.dump(content, file)
         file.flush()
         os.fsync(file.fileno())
@@ -106,17 +130,25 @@ def _read(prefix: Path, folder: Path) -> Journal:
         if content["format"] > JOURNAL_FORMAT:
             raise FixenvError(f"a newer fixenv wrote {path}", "Upgrade fixenv.")
         moves = tuple(Move(**move) for move in content["moves"])
-        for name in (name for move in moves for name in (move.path, move.slot)):
-            if not PurePath(name).parts or PurePath(name).anchor or ".." in PurePath(name).parts:
-                raise ValueError(f"the path {name!r} leads out of the environment")
+        for move in moves:
+            _check(move)
+        if not isinstance(linking := content.get("linking"), int | None):
+            raise ValueError("its `linking` is no number")
         if content["state"] not in get_args(State):
             raise ValueError("its state is unknown")
-        steps = tuple(map(str, content["steps"]))
-        return Journal(
-            prefix, int(folder.name), str(content["started"]), content["state"], steps, moves
-        )
-    except (OSError, ValueError, LookupError, TypeError) as error:
+        started, steps = str(content["started"]), tuple(map(str, content["steps"]))
+        return Journal(prefix, int(folder.name), started, content["state"], steps, moves, linking)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise FixenvError(
             f"cannot read the journal {path}: {error}",
             f"The old files are still in {folder}. Move that folder elsewhere to carry on.",
         ) from error
+
+
+def _check(move: Move) -> None:
+    for name in (move.path, move.slot, *move.files.keys()):
+        path = PurePath(name)
+        if not path.parts or path.anchor or ".." in path.parts or "\0" in name:
+            raise ValueError(f"the path {name!r} leads out of the environment")
+    if move.kind not in ("stash", "place") or PurePath(move.path).parts[0] == ".fixenv":
+        raise ValueError(f"its move of {move.path!r} is not one that fixenv makes")

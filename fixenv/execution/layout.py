@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fixenv.execution.journal import Journal, Move
+from fixenv.execution.moves import ARRIVING
 from fixenv.host.paths import unlimited
 from fixenv.model.errors import StepFailedError
 from fixenv.model.files import Files, is_inside
@@ -48,31 +49,50 @@ def clearing_moves(journal: Journal, interpreter: Interpreter, paths: Iterable[s
     return _stashes(journal, interpreter, taken)
 
 
-def expected_moves(
-    journal: Journal, interpreter: Interpreter, paths: Iterable[str], existing: set[str]
-) -> list[Move]:
+def names_of(interpreter: Interpreter, paths: Iterable[str]) -> list[str]:
+    """Many paths as the journal spells them."""
+    split = [os.path.split(path) for path in paths]
+    samples = dict(split)
+    folders = {
+        folder: os.path.dirname(_relative(interpreter, os.path.join(folder, name)))
+        for folder, name in samples.items()
+    }
+    return [os.path.join(folders[folder], name) for folder, name in split]
+
+
+def expected_moves(journal: Journal, names: Iterable[str], existing: set[str]) -> list[Move]:
     """Account for paths that an installer writes by itself, each under its topmost new folder."""
-    root, tops = os.path.realpath(interpreter.prefix), set()
-    for path in paths:
-        while os.path.dirname(path) not in existing and os.path.dirname(path) != root:
-            path = os.path.dirname(path)
-        if path not in existing and os.path.basename(path) != _BYTECODE:
-            tops.add(path)
+    tops = set()
+    for name in names:
+        while os.path.dirname(name) and os.path.dirname(name) not in existing:
+            name = os.path.dirname(name)
+        if name not in existing and os.path.basename(name) != _BYTECODE:
+            tops.add(name)
     return [
-        _placed(_relative(interpreter, path), f"new/linked-{number}", unlimited(path))
-        for number, path in enumerate(sorted(tops), len(journal.moves))
+        Move("place", name, f"new/linked-{number}")
+        for number, name in enumerate(sorted(tops), len(journal.moves))
     ]
 
 
 def stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
-    """The size and time of each file at or under `top`, bytecode aside."""
+    """The size and time of each file or link at or under `top`, bytecode aside."""
     is_folder = top.is_dir() and not top.is_symlink()
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
-    for path in paths if is_folder else filter(os.path.lexists, [str(top)]):
+    for path in _leaves(top) if is_folder else filter(os.path.lexists, [str(top)]):
         if f"{os.sep}{_BYTECODE}{os.sep}" not in path:
             status = os.lstat(path)
             # Whole seconds: image layers and some file systems keep no more.
             yield os.path.relpath(path, top), [status.st_size, int(status.st_mtime)]
+
+
+def stamps_under(root: Path, name: str) -> dict[str, list[int]]:
+    return dict(_placed(name, "", root / name).files)
+
+
+def _leaves(top: Path) -> Iterator[str]:
+    for folder, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if name != ARRIVING]
+        yield from (os.path.join(folder, name) for name in files if name != ARRIVING)
+        yield from filter(os.path.islink, (os.path.join(folder, name) for name in folders))
 
 
 def _stashes(journal: Journal, interpreter: Interpreter, paths: Iterable[str]) -> list[Move]:

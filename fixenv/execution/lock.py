@@ -2,12 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fixenv.execution.journal import store_of
+from fixenv.execution.journal import Journal, store_of
+from fixenv.execution.linking import pulse
 from fixenv.host.access import BECOME_OWNER, try_lock
+from fixenv.host.processes import is_claimed
 from fixenv.model.errors import FixenvError
+
+# Another fixenv takes the lock for a moment just to see whether it is free.
+_LOCK_PATIENCE = 0.5
+_INSTALLER_PATIENCE = 60
 
 
 @contextlib.contextmanager
@@ -22,8 +29,8 @@ def locked(prefix: Path) -> Iterator[None]:
             f"{BECOME_OWNER}, or repair a copy that you own.",
         ) from error
     try:
-        if not try_lock(file):
-            raise FixenvError(f"another fixenv is changing {prefix}", "Wait until it has finished.")
+        if not _comes_true(lambda: try_lock(file), _LOCK_PATIENCE):
+            raise _busy(prefix)
         yield
     finally:
         os.close(file)
@@ -32,6 +39,35 @@ def locked(prefix: Path) -> Iterator[None]:
 def is_locked(prefix: Path) -> bool:
     try:
         with open(store_of(prefix) / "lock", "rb") as file:
-            return not try_lock(file.fileno())
+            return not _comes_true(lambda: try_lock(file.fileno()), _LOCK_PATIENCE)
     except OSError:
         return False
+
+
+def require_unlocked(prefix: Path) -> None:
+    if is_locked(prefix):
+        raise _busy(prefix)
+
+
+def await_installers(journal: Journal) -> None:
+    """They are ended when their fixenv dies, unless what would end them was killed too."""
+    if not is_claimed(journal.claim):
+        return
+    has_ended = _comes_true(lambda: not is_claimed(journal.claim), _INSTALLER_PATIENCE)
+    pulse(journal)
+    if not has_ended:
+        raise FixenvError(
+            f"an installer that repair {journal.number} started is still running",
+            "Wait until it has finished, or end it. Then try again.",
+        )
+
+
+def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_true := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return is_true
+
+
+def _busy(prefix: Path) -> FixenvError:
+    return FixenvError(f"another fixenv is changing {prefix}", "Wait until it has finished.")

@@ -12,6 +12,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fixenv.execution.journal import Journal, Move
+from fixenv.host.access import give_same_owner, may_add_to
+
+ARRIVING = ".fixenv-part"
+"""The name of a copy from another file system until it is whole."""
 
 
 def perform(journal: Journal, move: Move) -> None:
@@ -19,29 +23,43 @@ def perform(journal: Journal, move: Move) -> None:
     if move.kind == "place":
         if not _renamed(slot, path):
             # The empty slot is what tells an undo that the path may hold something new.
-            _copy(slot.rename(_beside(slot, "taken")), path)
+            _copy_in(slot.rename(_beside(slot, "taken")), path)
         return
     slot.parent.mkdir(parents=True, exist_ok=True)
     if not _renamed(path, slot):
-        _copy(path, _beside(slot, "part"))
+        _require_deletable(path)
+        copy(path, _beside(slot, "part"))
         _beside(slot, "part").rename(slot)
         delete(path)
 
 
+def is_done(journal: Journal, move: Move) -> bool:
+    """Whether a move has happened, or begun to, and has not been reversed."""
+    slot = journal.folder / move.slot
+    if move.kind == "place":
+        return not os.path.lexists(slot)
+    return os.path.lexists(slot) and not os.path.lexists(_beside(slot, "returned"))
+
+
 def reverse(journal: Journal, move: Move) -> None:
     """Undo a move if it happened. Moves must be reversed last to first."""
+    if not is_done(journal, move):
+        return
     path, slot = journal.root / move.path, journal.folder / move.slot
-    if move.kind == "place" and not os.path.lexists(slot):
+    delete(path.with_name(ARRIVING))
+    slot.parent.mkdir(parents=True, exist_ok=True)
+    if move.kind == "place":
+        _forget_bytecode(path)
         if not (os.path.lexists(path) and _renamed(path, slot)):
             delete(path)
             slot.touch()
-        _forget_bytecode(path)
-    elif move.kind == "stash" and os.path.lexists(slot):
-        delete(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not _renamed(slot, path):
-            _copy(slot, path)
-            slot.rename(_beside(slot, "returned"))
+        return
+    delete(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not _renamed(slot, path):
+        _copy_in(slot, path)
+        # The slot itself may be in an image's lower layer, where it cannot be renamed.
+        _beside(slot, "returned").touch()
 
 
 def mirror(source: Path, destination: Path, names: Sequence[str]) -> list[str]:
@@ -55,11 +73,23 @@ def mirror(source: Path, destination: Path, names: Sequence[str]) -> list[str]:
     return copied
 
 
+def copy(source: Path, destination: Path) -> None:
+    """Copy a file, link or folder with its modes, times and, where allowed, owners."""
+    if source.is_dir() and not source.is_symlink():
+        destination.mkdir()
+        for entry in source.iterdir():
+            copy(entry, destination / entry.name)
+    else:
+        shutil.copyfile(source, destination, follow_symlinks=False)
+    give_same_owner(source, destination)
+    shutil.copystat(source, destination, follow_symlinks=False)
+
+
 def delete(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif os.path.lexists(path):
+        path.unlink()
 
 
 def _renamed(source: Path, destination: Path) -> bool:
@@ -73,11 +103,18 @@ def _renamed(source: Path, destination: Path) -> bool:
     return True
 
 
-def _copy(source: Path, destination: Path) -> None:
-    if source.is_dir() and not source.is_symlink():
-        shutil.copytree(source, destination, symlinks=True)
-    else:
-        shutil.copy2(source, destination, follow_symlinks=False)
+def _copy_in(source: Path, path: Path) -> None:
+    """No half-written file gets a real name, where it would pass for someone's later work."""
+    copy(source, path.with_name(ARRIVING))
+    path.with_name(ARRIVING).rename(path)
+
+
+def _require_deletable(path: Path) -> None:
+    """A deletion that stops half way could not be reversed either."""
+    inner = () if path.is_symlink() else (folder for folder, _, _ in os.walk(path))
+    for folder in (str(path.parent), *inner):
+        if not may_add_to(folder):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
 
 
 def _beside(slot: Path, mark: str) -> Path:
@@ -85,8 +122,8 @@ def _beside(slot: Path, mark: str) -> Path:
 
 
 def _forget_bytecode(path: Path) -> None:
-    if path.suffix == ".py":
-        cache = path.parent / "__pycache__"
+    cache = path.parent / "__pycache__"
+    if path.suffix == ".py" and not cache.is_symlink():
         with contextlib.suppress(OSError):
             for compiled in cache.glob(f"{glob.escape(path.stem)}.*.pyc"):
                 compiled.unlink()

@@ -8,7 +8,7 @@ from pathlib import Path
 from fixenv.environment.children import in_parallel
 from fixenv.environment.conda_meta import record_path
 from fixenv.environment.integrity import hash_file
-from fixenv.execution import conda_steps, layout
+from fixenv.execution import conda_steps, layout, linking, own_modules
 from fixenv.execution import journal as journals
 from fixenv.execution.clearance import require_idle
 from fixenv.execution.hook_steps import hook_paths, stage_hooks
@@ -23,6 +23,8 @@ from fixenv.model.errors import StepFailedError
 from fixenv.model.interpreter import Interpreter
 from fixenv.model.plan import HookStep, InstallStep, Plan, Step, describe_step
 from fixenv.model.progress import Progress
+
+_STAMP_SIZE = 32
 
 
 class Transaction:
@@ -52,9 +54,11 @@ class Transaction:
             self._progress.working(f"Unpacking {step.name} {step.version}")
             if hash_file(step.file).hex() != step.sha256:
                 raise StepFailedError(f"{step.filename} has changed since it was checked")
-            stage_wheel(environment, pip, step, str(roots[step]))
+            stage_wheel(environment, pip, step, str(roots[step]), self.journal.claim)
 
-        require_idle([path for step in plan.removals for path in step.paths])
+        leaving = [path for step in plan.removals for path in step.paths]
+        require_idle(leaving)
+        own_modules.set_aside(self.journal, leaving)
         # As much as can be of the slow and fallible work is done before the first change.
         in_parallel(stage, roots)
         if environment.conda:
@@ -106,19 +110,16 @@ class Transaction:
         paths = conda_steps.paths_of(state, records)
         lent = [state.path_of(name) for name in borrowed]
         self._move(layout.clearing_moves(self.journal, self._interpreter, [*paths, *lent]))
-        first, before = len(self.journal.moves), conda_steps.inventory(state.prefix)
-        self._note(layout.expected_moves(self.journal, self._interpreter, [*paths, *lent], before))
-        try:
+        names = layout.names_of(self._interpreter, [*paths, *lent])
+        expected = layout.expected_moves(self.journal, names, linking.take_inventory(self.journal))
+        journals.reserve_room(self.journal, sum(len(name) + _STAMP_SIZE for name in names))
+        self._note(expected, linking=len(self.journal.moves))
+        with linking.pulsing(self.journal):
             mirror(spare, Path(state.prefix), borrowed)
-            self._conda.link(records)
+            self._conda.link(records, self.journal.claim)
             for path in set(lent) - set(paths):
                 delete(Path(path))
-        finally:
-            # Now the journal can say what really appeared, link scripts' files included.
-            appeared = conda_steps.inventory(state.prefix) - before
-            earlier = replace(self.journal, moves=self.journal.moves[:first])
-            found = layout.expected_moves(earlier, self._interpreter, appeared, before)
-            self.journal = journals.save(replace(earlier, moves=(*earlier.moves, *found)))
+        self.journal = journals.save(linking.settled(self.journal, is_fresh=True))
         for record in records:
             if not os.path.exists(record_path(state.prefix, record)):
                 raise StepFailedError(f"{self._conda.program.kind} did not link {record}")
@@ -138,9 +139,11 @@ class Transaction:
         for move in moves:
             perform(self.journal, move)
 
-    def _note(self, moves: Sequence[Move]) -> None:
+    def _note(self, moves: Sequence[Move], linking: int | None = None) -> None:
         # Until the longer journal is safely on disk, a rollback must go by the shorter one.
-        self.journal = journals.save(replace(self.journal, moves=(*self.journal.moves, *moves)))
+        longer = replace(self.journal, moves=(*self.journal.moves, *moves), linking=linking)
+        journals.reserve_room(self.journal, sum(len(repr(move)) for move in moves))
+        self.journal = journals.save(longer)
 
     def _finish(self, step: Step) -> None:
         self.journal = replace(self.journal, steps=(*self.journal.steps, describe_step(step)))

@@ -1,25 +1,19 @@
 """Reverses repairs, and frees the space that their backups take."""
 
-import contextlib
 import os
 import shutil
-import signal
-import threading
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from fixenv.execution.journal import Journal, Move, advance, read_journals
-from fixenv.execution.layout import stamps
-from fixenv.execution.moves import mirror, reverse
+from fixenv.execution import later_work, linking
+from fixenv.execution.confinement import require_confined, require_in_folder
+from fixenv.execution.journal import Journal, advance, read_journals
+from fixenv.execution.moves import is_done, reverse
 from fixenv.host.paths import ordinary
-from fixenv.host.signals import STOP_SIGNALS
-from fixenv.model.errors import RollbackIncompleteError
-from fixenv.model.files import is_inside
+from fixenv.host.signals import uninterrupted
+from fixenv.model.errors import FixenvError, RollbackIncompleteError
 
-OVERWRITTEN = "overwritten"
-"""The folder of a repair in which a forced undo keeps the later work that it replaces."""
+OVERWRITTEN = later_work.OVERWRITTEN
 
 
 def last_undoable(prefix: Path) -> Journal | None:
@@ -31,45 +25,31 @@ def last_undoable(prefix: Path) -> Journal | None:
 
 
 def roll_back(journal: Journal, outcome: Literal["undone", "rolled-back"]) -> None:
-    with _uninterrupted():
+    """A second Ctrl-C must not stop the rollback that the first one began."""
+    with uninterrupted():
         try:
-            if journal.state == "applied":
-                mirror(journal.root, journal.folder / OVERWRITTEN, changes_since(journal))
-                journal = advance(_narrowed(journal), "undoing")
+            journal = _made_ready(journal)
             for move in reversed(journal.moves):
+                if is_done(journal, move):
+                    require_confined(journal, [move])
                 reverse(journal, move)
             advance(journal, outcome)
+        except FixenvError as error:
+            raise RollbackIncompleteError(str(error), error.hint) from error
         except OSError as error:
+            what = ordinary(error.filename or "the old files")
             raise RollbackIncompleteError(
-                f"cannot put back {ordinary(error.filename)}: {error.strerror or error}",
+                f"cannot put back {what}: {error.strerror or error}",
                 f"The old files are safe in {ordinary(journal.folder)}. Mend that, then run "
                 "`fixenv undo`.",
             ) from error
-        _drop_files(journal)
+        drop_files(journal)
 
 
-def changes_since(journal: Journal) -> list[str]:
-    """The paths that have changed since a repair, and that undoing it would overwrite."""
-    if journal.state != "applied":
-        return []
-    journal = _narrowed(journal)
-    expected: dict[str, list[int]] = {}
-    for move in journal.moves:
-        if move.kind == "place":
-            expected.update(move.files)
-        elif expected:
-            inside = os.path.join(move.path, "")
-            expected = {
-                k: v for k, v in expected.items() if k != move.path and not k.startswith(inside)
-            }
-    found = {
-        os.path.normpath(os.path.join(path, inner)): stamp
-        for path in {move.path for move in journal.moves}
-        for inner, stamp in stamps(journal.root / path)
-    }
-    return sorted(
-        name for name in expected.keys() | found.keys() if expected.get(name) != found.get(name)
-    )
+def missing_backups(journal: Journal) -> list[str]:
+    """What an undo would take out with nothing to put back."""
+    stashes = (move for move in journal.moves if move.kind == "stash")
+    return [one.path for one in stashes if journal.state == "applied" and not is_done(journal, one)]
 
 
 def backup_size(journal: Journal) -> int:
@@ -82,47 +62,20 @@ def backup_size(journal: Journal) -> int:
 
 
 def discard_backup(journal: Journal) -> None:
-    _drop_files(advance(journal, "cleaned"))
+    require_in_folder(journal, journal.folder)
+    drop_files(advance(journal, "cleaned"))
 
 
-def _narrowed(journal: Journal) -> Journal:
-    """Leave alone what others have since put into a folder that the repair made, such as etc/."""
-    stashed = {move.path for move in journal.moves if move.kind == "stash"}
-    placed = {name for move in journal.moves for name in move.files}
-
-    def own_parts(move: Move) -> Iterator[Move]:
-        top = journal.root / move.path
-        inside = (os.path.normpath(os.path.join(move.path, name)) for name, _ in stamps(top))
-        if top.is_symlink() or not top.is_dir() or placed.issuperset(inside):
-            yield move
-            return
-        for number, name in enumerate(sorted(os.listdir(top))):
-            path = os.path.join(move.path, name)
-            if files := {k: v for k, v in move.files.items() if is_inside(k, path)}:
-                yield from own_parts(Move("place", path, f"{move.slot}.{number}", files))
-
-    def is_new(move: Move) -> bool:
-        return move.kind == "place" and stashed.isdisjoint(
-            map(str, (move.path, *Path(move.path).parents))
-        )
-
-    parts = (own_parts(move) if is_new(move) else [move] for move in journal.moves)
-    return replace(journal, moves=tuple(move for part in parts for move in part))
-
-
-def _drop_files(journal: Journal) -> None:
+def drop_files(journal: Journal) -> None:
+    require_in_folder(journal, journal.folder)
     for name in ("old", "new"):
         shutil.rmtree(journal.folder / name, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not stop the rollback that the first one began."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, *STOP_SIGNALS) if is_main else ()
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+def _made_ready(journal: Journal) -> Journal:
+    """Keep others' work, and write down exactly what is to be reversed."""
+    later_work.keep(journal, {*later_work.changes_since(journal), *linking.in_doubt(journal)})
+    ready = later_work.narrowed(linking.settled(journal))
+    if journal.state == "applied":
+        return advance(ready, "undoing")
+    return ready if ready == journal else advance(ready, ready.state)

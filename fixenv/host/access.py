@@ -1,8 +1,10 @@
 """Whether files may be changed, and who is in the way."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 from fixenv.host.paths import unlimited
 
@@ -26,6 +28,9 @@ if sys.platform == "win32":
 
     def may_add_to(folder: str) -> bool:
         return win32.refusal_of(str(unlimited(folder)), win32.WRITE_DATA) != win32.ACCESS_DENIED
+
+    def give_same_owner(original: Path, copy: Path) -> None:
+        """A copy inherits its folder's rights."""
 
     def in_use(paths: Iterable[str]) -> tuple[list[str], list[str]]:
         held = [
@@ -55,6 +60,11 @@ else:
 
     def may_add_to(folder: str) -> bool:
         return os.access(folder, os.W_OK | os.X_OK) or not os.path.exists(folder)
+
+    def give_same_owner(original: Path, copy: Path) -> None:
+        status = original.lstat()
+        with contextlib.suppress(OSError):
+            os.chown(copy, status.st_uid, status.st_gid, follow_symlinks=False)
 
     def in_use(paths: Iterable[str]) -> tuple[list[str], list[str]]:
         """The files that running programs keep from being moved, and those programs."""

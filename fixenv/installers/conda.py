@@ -94,10 +94,10 @@ class Conda:
         arguments = ["install", "--download-only", "--prefix", prefix]
         self.program.run([*arguments, "--file", self._explicit(wanted)], self._packages)
 
-    def link(self, records: Sequence[CondaRecord]) -> None:
+    def link(self, records: Sequence[CondaRecord], claim: str) -> None:
         """Install exactly these downloaded packages: no solve, and no network."""
         arguments = ["install", "--offline", "--prefix", self._state.prefix]
-        self.program.run([*arguments, "--file", self._explicit(records)], self._packages)
+        self.program.run([*arguments, "--file", self._explicit(records)], self._packages, claim)
 
     def _explicit(self, records: Sequence[CondaRecord]) -> str:
         lines = [record.url + (f"#{record.md5}" if record.md5 else "") for record in records]

@@ -42,8 +42,10 @@ def read_package(
             files += [CondaFile(f"{scripts}/{command}{end}", "", None) for end in endings]
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise CondaError(f"{record} is not a readable package ({error})") from error
+    links = {Path(path) for path, file in pending.items() if file.link}
     for file in files:
-        if not is_contained(file.name):
+        is_behind_link = links and not links.isdisjoint(Path(prefix, file.name).parents)
+        if is_behind_link or not is_contained(file.name):
             raise CondaError(f"{record} holds {file.name!r}, a path that leaves the environment")
     return replace(record, files=tuple(files)), pending
 

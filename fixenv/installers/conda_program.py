@@ -49,7 +49,9 @@ class CondaProgram:
     path: str
     variables: Mapping[str, str]
 
-    def run(self, arguments: Sequence[str], cache: str, **variables: str) -> dict[str, Any]:
+    def run(
+        self, arguments: Sequence[str], cache: str, claim: str = "", **variables: str
+    ) -> dict[str, Any]:
         """`cache` takes the place of the user's package cache, which may hold damaged copies."""
         stem, own = ("CONDA", _CONDA_SETTINGS) if self.kind == "conda" else ("MAMBA", {})
         settings = {f"{stem}_{name}": value for name, value in {**_SETTINGS, **own}.items()}
@@ -58,7 +60,8 @@ class CondaProgram:
         }
         merged = {**variables, **kept, **settings, "CONDA_PKGS_DIRS": cache}
         try:
-            finished = run_child([self.path, *arguments, "--json", "--yes"], merged, _TIME_LIMIT)
+            command = [self.path, *arguments, "--json", "--yes"]
+            finished = run_child(command, merged, _TIME_LIMIT, claim)
         except OSError as error:
             raise CondaError(f"cannot start {self.path}: {error.strerror}") from error
         answer = _document(finished.output)

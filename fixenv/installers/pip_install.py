@@ -24,6 +24,7 @@ from fixenv.model.text import last_line
 
 _INSTALL_TIME_LIMIT = 3600
 _LIST_TIME_LIMIT = 300
+_ANSWER_MARK = "fixenv-answer "
 # The first pip that knows the manylinux_2_N tags.
 _OLDEST_PIP = Version("20.3")
 
@@ -31,10 +32,8 @@ _OLDEST_PIP = Version("20.3")
 def find_pip(environment: Environment, download: Callable[[], str]) -> str:
     """A pip that the target's Python can run, as the path to run. `download` gives a pip wheel."""
     interpreter = environment.interpreter
-    supported = SpecifierSet(importlib.metadata.metadata("pip")["Requires-Python"] or "")
-    spec = importlib.util.find_spec("pip")
-    if spec and spec.origin and interpreter.version_text in supported:
-        return os.path.join(os.path.dirname(spec.origin), "__pip-runner__.py")
+    if runner := _own_pip(interpreter.version_text):
+        return runner
     pattern = os.path.join(glob.escape(interpreter.stdlib), "ensurepip", "_bundled", "pip-*.whl")
     choices = [
         (parse_wheel_filename(os.path.basename(wheel))[1], os.path.join(wheel, "pip"))
@@ -48,7 +47,20 @@ def find_pip(environment: Environment, download: Callable[[], str]) -> str:
     return next(usable, None) or os.path.join(download(), "pip")
 
 
-def stage_wheel(environment: Environment, pip: str, step: InstallStep, root: str) -> None:
+def _own_pip(python_version: str) -> str:
+    """If fixenv lives in the target, its pip may be damaged, or have been replaced by now."""
+    spec = importlib.util.find_spec("pip")
+    found = next(iter(importlib.metadata.distributions(name="pip")), None)
+    if not (spec and spec.origin and found):
+        return ""
+    runner = os.path.join(os.path.dirname(spec.origin), "__pip-runner__.py")
+    supported = SpecifierSet(found.metadata["Requires-Python"] or "")
+    return runner if python_version in supported and os.path.exists(runner) else ""
+
+
+def stage_wheel(
+    environment: Environment, pip: str, step: InstallStep, root: str, claim: str
+) -> None:
     """Install under `root` the files that belong at the same paths under "/"."""
     command = [
         *(environment.interpreter.executable, "-I", "-B", pip, "install"),
@@ -57,7 +69,7 @@ def stage_wheel(environment: Environment, pip: str, step: InstallStep, root: str
         *("--ignore-installed", "--no-user", "--no-cache-dir", "--no-warn-script-location"),
     ]
     variables = sealed_variables(environment.variables["caller"])
-    finished = run_child(command, variables, _INSTALL_TIME_LIMIT)
+    finished = run_child(command, variables, _INSTALL_TIME_LIMIT, claim)
     if finished.status != 0:
         raise StepFailedError(
             f"pip could not install {step.filename}: {complaint_in(finished.errors)}"
@@ -86,5 +98,5 @@ def _list(environment: Environment, folders: Sequence[str]) -> dict[str, str]:
     finished = run_child(command, variables, _LIST_TIME_LIMIT)
     if finished.status != 0:
         raise StepFailedError(f"pip cannot list the environment: {last_line(finished.errors)}")
-    seen = json.loads(last_line(finished.output))
+    seen = json.loads(finished.output.rpartition(_ANSWER_MARK)[2].splitlines()[0])
     return {canonicalize_name(name): version for name, version in seen.items()}

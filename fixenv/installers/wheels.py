@@ -35,6 +35,8 @@ def read_wheel(path: str, interpreter: Interpreter) -> Wheel:
         with zipfile.ZipFile(path) as archive:
             members = {one.filename: one for one in archive.infolist() if not one.is_dir()}
             folder = _metadata_folder(members)
+            if scripts := members.get(f"{folder}/entry_points.txt"):
+                _check_scripts(archive.read(scripts).decode(errors="replace"))
             described = describe_dist_info(
                 os.path.join(site, folder),
                 lambda name: archive.read(m) if (m := members.get(f"{folder}/{name}")) else b"",
@@ -65,6 +67,17 @@ def _metadata_folder(members: Mapping[str, zipfile.ZipInfo]) -> str:
     if len(folders) != 1:
         raise UnusableWheelError(f"it has {len(folders)} .dist-info folders, not one")
     return folders.pop()
+
+
+def _check_scripts(entry_points: str) -> None:
+    """pip makes a file of each name, and would follow one out of the staging folder."""
+    section = ""
+    for line in map(str.strip, entry_points.splitlines()):
+        name = line.partition("=")[0].strip()
+        if line.startswith("["):
+            section = line.strip("[]")
+        elif section in ("console_scripts", "gui_scripts") and not is_contained(name):
+            raise UnusableWheelError(f"its script {name!r} is a path that leaves the environment")
 
 
 def _installed_name(member: str, interpreter: Interpreter, site: str) -> str:

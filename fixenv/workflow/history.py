@@ -1,17 +1,52 @@
 """Past repairs: listing, undoing, recovering and cleaning."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fixenv.environment.conda_places import find_named
 from fixenv.environment.interpreter import inspect_interpreter
-from fixenv.environment.prefixes import prefix_holding
-from fixenv.environment.target import Target
+from fixenv.environment.prefixes import kind_of, prefix_holding, settings_of
+from fixenv.environment.target import Target, find_target
 from fixenv.execution.clearance import require_idle
+from fixenv.execution.confinement import require_confined, require_in_folder
 from fixenv.execution.journal import Journal, read_journals, store_of
-from fixenv.execution.lock import is_locked, locked
-from fixenv.execution.undo import changes_since, discard_backup, last_undoable, roll_back
+from fixenv.execution.later_work import changes_since
+from fixenv.execution.lock import await_installers, is_locked, locked, require_unlocked
+from fixenv.execution.moves import is_done
+from fixenv.execution.undo import (
+    discard_backup,
+    drop_files,
+    last_undoable,
+    missing_backups,
+    roll_back,
+)
+from fixenv.host.paths import ordinary
 from fixenv.model.errors import FixenvError
+from fixenv.model.interpreter import Kind
 from fixenv.model.text import count, listing
+
+
+def target_of(
+    variables: Mapping[str, str], python: str | None, prefix: str | None, name: str | None
+) -> Target:
+    """Like `find_target`, but a repair may have been cut short with the interpreter taken out."""
+    try:
+        return find_target(variables, python, prefix, name)
+    except FixenvError:
+        named = (
+            find_named(name, variables) if name else prefix_holding(python) if python else prefix
+        )
+        active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX") or ".venv"
+        folder = os.path.abspath(os.path.expanduser(named or active))
+        if (python and os.sep not in python) or not last_undoable(Path(folder)):
+            raise
+        return Target(os.path.join(folder, "bin", "python"), is_named=bool(named))
+
+
+def kind_at(prefix: Path) -> Kind:
+    """Told without the interpreter, which may not start."""
+    return kind_of(str(prefix), is_virtual=bool(settings_of(str(prefix))))
 
 
 def prefix_of(target: Target, variables: Mapping[str, str]) -> Path:
@@ -30,22 +65,56 @@ def interrupted_repair(prefix: Path) -> Journal | None:
     return journal if journal and journal.is_interrupted and not is_locked(prefix) else None
 
 
+def awaiting_recovery(prefix: Path) -> Journal | None:
+    """What a new repair must roll back first. One that is still under way is an error."""
+    require_unlocked(prefix)
+    return interrupted_repair(prefix)
+
+
 def require_undoable(journal: Journal, *, force: bool) -> None:
-    if not force and (changed := changes_since(journal)):
-        raise FixenvError(
-            f"{count(len(changed), 'file')} changed after repair {journal.number}, and an undo "
-            f"would overwrite or mix up that work: {listing(changed, 6)}",
-            "Add --force to undo all the same.",
-        )
+    require_unlocked(journal.prefix)
+    _require_safe(journal, force=force)
 
 
 def undo(journal: Journal, *, force: bool = False) -> None:
     with locked(journal.prefix):
         if last_undoable(journal.prefix) != journal:
             raise FixenvError("another fixenv changed the environment meanwhile", "Try again.")
-        require_undoable(journal, force=force)
+        _require_safe(journal, force=force)
         require_idle([str(journal.prefix / name) for move in journal.moves for name in move.files])
         roll_back(journal, "rolled-back" if journal.state == "running" else "undone")
+
+
+def require_all_finished(prefix: Path) -> None:
+    """For the holder of the lock. Also frees what a killed undo or clean did not get to."""
+    for journal in read_journals(prefix):
+        if journal.is_interrupted:
+            raise FixenvError(f"repair {journal.number} is unfinished", "Run `fixenv undo` first.")
+        if journal.state != "applied":
+            drop_files(journal)
+
+
+def _require_safe(journal: Journal, *, force: bool) -> None:
+    require_in_folder(journal, journal.folder)
+    require_confined(journal, [move for move in journal.moves if is_done(journal, move)])
+    await_installers(journal)
+    if force:
+        return
+    if missing := missing_backups(journal):
+        raise FixenvError(
+            f"the backup of repair {journal.number} has lost {listing(missing, 6)}",
+            "`fixenv undo --force` puts back the rest.",
+        )
+    if changed := changes_since(journal):
+        when, hint = "", "`fixenv undo --force` undoes all the same, and keeps copies."
+        if journal.is_interrupted:
+            when = " was interrupted"
+            hint += f" To leave things as they are, move {ordinary(journal.folder)} elsewhere."
+        raise FixenvError(
+            f"{count(len(changed), 'file')} changed after repair {journal.number}{when}, and an "
+            f"undo would overwrite or mix up that work: {listing(changed, 6)}",
+            hint,
+        )
 
 
 def cleanable(prefix: Path) -> list[Journal]:

@@ -1,16 +1,16 @@
 """One repair: up to three rounds of plan, confirm, execute and verify, under one journal."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from fixenv.environment.observe import observe
-from fixenv.execution.clearance import require_permission
+from fixenv.execution.clearance import require_permission, require_space
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
 from fixenv.execution.undo import roll_back
+from fixenv.host.signals import interrupted_once
 from fixenv.installers.cache import download_folders
 from fixenv.installers.pip_install import find_pip
 from fixenv.model.environment import Environment
@@ -23,6 +23,8 @@ from fixenv.planning.supply import Supply
 from fixenv.rules.judging import Diagnosis
 from fixenv.workflow import verify
 from fixenv.workflow.diagnose import Examiner
+from fixenv.workflow.history import require_all_finished
+from fixenv.workflow.staleness import baseline_of, require_unchanged
 
 MOST_ROUNDS = 3
 # Larger wheels are not downloaded until the user has agreed to the plan.
@@ -79,9 +81,9 @@ def repair(
     if mode != "dry-run":
         _require_thawed(diagnosis.survey.environment)
         require_permission(diagnosis.survey.environment.interpreter)
-    with download_folders() as (folder, cache):
+    with interrupted_once() as deafen, download_folders() as (folder, cache):
         supply = Supply(diagnosis.survey.environment, options, folder, cache, examiner.progress)
-        return _Run(examiner, options, mode, operator, supply).start(diagnosis)
+        return _Run(examiner, options, mode, operator, supply).start(diagnosis, deafen)
 
 
 class _Run:
@@ -101,23 +103,29 @@ class _Run:
         self._plans: list[Plan] = []
         self._seconds = 0.0
 
-    def start(self, diagnosis: Diagnosis) -> Repair:
+    def start(self, diagnosis: Diagnosis, deafen: Callable[[], None]) -> Repair:
+        """`deafen` is called once the outcome is settled, and Ctrl-C could only misreport it."""
+        environment = diagnosis.survey.environment
+        baseline, prefix = baseline_of(environment), Path(environment.interpreter.prefix)
         plan, refusal = self._agree(diagnosis)
         if refusal:
             is_fine = refusal == "no-repair" and not diagnosis.errors
             return Repair("healthy" if is_fine else refusal, (plan,), diagnosis.findings)
-        environment = diagnosis.survey.environment
         require_permission(environment.interpreter, plan)
+        require_space(environment.interpreter, plan)
         pip = self._pip_for(environment, plan)
-        with locked(Path(environment.interpreter.prefix)):
-            _require_unchanged(environment)
+        with locked(prefix):
+            require_all_finished(prefix)
+            require_unchanged(baseline)
             transaction = Transaction(
                 environment.interpreter, self._supply.conda, self._examiner.progress
             )
             try:
                 after = self._rounds(transaction, diagnosis, plan, pip)
+                deafen()
                 transaction.commit()
             except BaseException as error:
+                deafen()
                 roll_back(transaction.journal, "rolled-back")
                 if not isinstance(error, FixenvError | OSError | KeyboardInterrupt):
                     raise
@@ -143,11 +151,15 @@ class _Run:
             if not uncovered or number == MOST_ROUNDS:
                 break
             self._operator.show_uncovered(uncovered)
+            baseline = baseline_of(diagnosis.survey.environment)
             plan, refusal = self._agree(replace(diagnosis, findings=tuple(uncovered)))
             if refusal:
                 self._plans.append(plan)
                 break
-            pip = pip or self._pip_for(diagnosis.survey.environment, plan)
+            require_unchanged(baseline)
+            require_space(baseline.environment.interpreter, plan)
+            # The last round may have replaced the pip that it ran.
+            pip = self._pip_for(baseline.environment, plan)
         verify.check_it_helped(first, diagnosis, cures)
         return diagnosis
 
@@ -212,19 +224,6 @@ class _Run:
     def _pip_for(self, environment: Environment, plan: Plan) -> str:
         has_wheels = any(not step.conda for step in plan.installs)
         return find_pip(environment, self._supply.download_pip) if has_wheels else ""
-
-
-def _require_unchanged(environment: Environment) -> None:
-    def state(seen: Environment) -> list[object]:
-        packages = (*seen.distributions, *seen.carriers)
-        return [seen.preloads, *((one.metadata_path, one.version, one.record) for one in packages)]
-
-    now = observe(environment.interpreter.executable, environment.variables["caller"])
-    if state(now) != state(environment):
-        raise FixenvError(
-            "the environment changed while the plan was being made, so nothing was done",
-            "Run fixenv again.",
-        )
 
 
 def _require_thawed(environment: Environment) -> None:

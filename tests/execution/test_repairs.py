@@ -195,7 +195,7 @@ def test_moves_reverse_from_any_point_and_more_than_once(
     before, rename = snapshot(tmp_path), os.rename
 
     def rename_within_a_device(source, destination):
-        if crosses_devices and (".fixenv" in str(source)) != (".fixenv" in str(destination)):
+        if crosses_devices and (".fixenv/" in str(source)) != (".fixenv/" in str(destination)):
             raise OSError(errno.EXDEV, "Invalid cross-device link")
         rename(source, destination)
 

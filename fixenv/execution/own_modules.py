@@ -1,0 +1,38 @@
+"""Lets a fixenv that lives in the target start, although a repair was cut short in its modules.
+
+This file runs before any of them is imported, so it may need only the standard library.
+"""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fixenv.execution.journal import Journal, read_journals, store_of
+from fixenv.execution.moves import copy
+from fixenv.model.errors import FixenvError
+
+_NEEDED = ("fixenv", "packaging", "tomli", "tomlkit", "questionary", "prompt_toolkit", "wcwidth")
+_SPARES = Path("new", "modules")
+
+
+def set_aside(journal: Journal, leaving: Sequence[str]) -> None:
+    """Copy those of fixenv's packages that have files among `leaving`."""
+    folders = set(map(os.path.dirname, leaving))
+    for name in _NEEDED:
+        spec, spare = importlib.util.find_spec(name), journal.folder / _SPARES / name
+        folder = os.path.realpath(os.path.dirname(spec.origin)) if spec and spec.origin else ""
+        if folder in folders and not spare.exists():
+            spare.parent.mkdir(parents=True, exist_ok=True)
+            copy(Path(folder), spare.with_suffix(".part"))
+            spare.with_suffix(".part").rename(spare)
+
+
+def use_spares() -> None:
+    prefix = Path(sys.prefix)
+    with contextlib.suppress(FixenvError, OSError):
+        if any(store_of(prefix).glob(f"repairs/*/{_SPARES.as_posix()}")):
+            unfinished = (one for one in read_journals(prefix) if one.is_interrupted)
+            sys.path[:0] = [str(journal.folder / _SPARES) for journal in unfinished]
