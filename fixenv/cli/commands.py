@@ -12,9 +12,9 @@ from fixenv.cli.documents import Document
 from fixenv.cli.options import diagnosis_options, repair_options
 from fixenv.cli.project import catalog_for, show_settings
 from fixenv.cli.prompts import TerminalOperator, confirm
-from fixenv.environment.interpreter import inspect_interpreter
+from fixenv.environment.prefixes import prefix_holding
 from fixenv.environment.survey import Survey
-from fixenv.environment.target import Target, find_target
+from fixenv.environment.target import Target
 from fixenv.execution.journal import read_journals
 from fixenv.execution.undo import OVERWRITTEN, backup_size, last_undoable
 from fixenv.host.paths import command_line, ordinary
@@ -30,7 +30,6 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
     examiner = _examiner(arguments, settings, console)
     survey = _survey(examiner, console, document)
     show_settings(console, arguments, settings)
-    _warn_of_interruption(console, document, survey)
     diagnosis = _diagnosis(examiner, survey, console, document, with_advice=True)
     verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "") + "."
     can_help = [finding.severity for finding in diagnosis.findings if finding.remedies]
@@ -61,17 +60,11 @@ def repair(arguments: Namespace, console: Console, document: Document) -> str:
     options = repair_options(arguments, settings, examiner.catalog)
     mode: Mode = "ask" if console.can_ask else "no-terminal"
     mode = "dry-run" if arguments.dry_run else "yes" if arguments.yes else mode
+    _recover(examiner.target, mode, console, document)
     survey = _survey(examiner, console, document)
     show_settings(console, arguments, settings)
     if mode == "yes":
         _require_deliberate(examiner.target, survey.environment.interpreter.kind)
-    if mode in ("dry-run", "no-terminal"):
-        _warn_of_interruption(console, document, survey)
-    elif journal := past.interrupted_repair(Path(survey.environment.interpreter.prefix)):
-        past.undo(journal)
-        console.say(f"Repair {journal.number} was interrupted, and has now been rolled back.")
-        document["changed"] = True
-        survey = examiner.survey()
     for name in sorted(options.keep - _installed_names(survey)):
         console.say(
             f" --keep {name} does nothing: it is not installed", lead="warning:", style="warning"
@@ -156,7 +149,7 @@ def _installed_names(survey: Survey) -> set[str]:
 
 
 def _target(arguments: Namespace) -> Target:
-    return find_target(os.environ, arguments.python, arguments.prefix, arguments.name)
+    return past.target_of(os.environ, arguments.python, arguments.prefix, arguments.name)
 
 
 def _examiner(arguments: Namespace, settings: Settings, console: Console) -> Examiner:
@@ -165,10 +158,29 @@ def _examiner(arguments: Namespace, settings: Settings, console: Console) -> Exa
 
 
 def _survey(examiner: Examiner, console: Console, document: Document) -> Survey:
-    survey = examiner.survey()
+    try:
+        survey = examiner.survey()
+    except FixenvError:
+        # An interrupted repair may be why the interpreter does not start.
+        _warn_of_interruption(console, document, Path(prefix_holding(examiner.target.executable)))
+        raise
     text.show_target(console, survey)
     document["target"] = documents.target_document(survey)
+    _warn_of_interruption(console, document, Path(survey.environment.interpreter.prefix))
     return survey
+
+
+def _recover(target: Target, mode: str, console: Console, document: Document) -> None:
+    """This comes before all else, since the interpreter may not start until it is done."""
+    prefix = past.prefix_of(target, os.environ)
+    if mode != "dry-run" and (journal := past.awaiting_recovery(prefix)) and mode != "no-terminal":
+        if mode == "yes":
+            _require_deliberate(target, past.kind_at(prefix))
+        past.undo(journal)
+        console.say(f"Repair {journal.number} was interrupted, and has now been rolled back.")
+        if (kept := journal.folder / OVERWRITTEN).is_dir():
+            console.say(f"Files that may be yours are kept in {text.homely(ordinary(kept))}")
+        document["changed"] = True
 
 
 def _diagnosis(
@@ -188,7 +200,7 @@ def _prefix(arguments: Namespace, console: Console, document: Document) -> Path:
     console.say(text.homely(str(prefix)), style="strong")
     document["target"] = {"prefix": str(prefix)}
     if getattr(arguments, "yes", False) and not target.is_named and read_journals(prefix):
-        _require_deliberate(target, inspect_interpreter(target.executable, os.environ).kind)
+        _require_deliberate(target, past.kind_at(prefix))
     return prefix
 
 
@@ -201,9 +213,9 @@ def _require_deliberate(target: Target, kind: str) -> None:
         )
 
 
-def _warn_of_interruption(console: Console, document: Document, survey: Survey) -> None:
+def _warn_of_interruption(console: Console, document: Document, prefix: Path) -> None:
     try:
-        journal = past.interrupted_repair(Path(survey.environment.interpreter.prefix))
+        journal = past.interrupted_repair(prefix)
     except FixenvError as error:
         console.say(f" {error}", lead="warning:", style="warning")
         return
