@@ -1,6 +1,5 @@
 """Readable C++ names, from the C++ runtime's own demangler where there is one."""
 
-import ctypes
 import functools
 import re
 import sys
@@ -38,6 +37,8 @@ def _nested_name(symbol: str) -> str:
 
 @functools.cache
 def _demangler() -> Callable[[bytes], str] | None:
+    import ctypes
+
     try:
         function = ctypes.CDLL(_RUNTIME)["__cxa_demangle"]
     except (OSError, AttributeError):

@@ -5,9 +5,10 @@ Symbols are looked up through the file's own hash table, so no export list is ev
 
 import contextlib
 import functools
+import operator
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -76,6 +77,8 @@ class _HashTable(NamedTuple):
     buckets: tuple[int, ...]
     first_symbol: int
     chains: bytes
+    bloom: tuple[int, ...]
+    shift: int
 
 
 class ElfFile:
@@ -83,6 +86,7 @@ class ElfFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._answers: dict[Import, bool] = {}
         self._text_room = _MOST_HEADER_TEXT
         with open(path, "rb") as file:
             self.architecture = _read_architecture(file)
@@ -132,6 +136,14 @@ class ElfFile:
             elif number <= _FIRST_NAMED_VERSION or not is_hidden:
                 return True
         return False
+
+    def lacking(self, symbols: Sequence[Import]) -> tuple[Import, ...]:
+        """Those of `symbols` that it does not define. Most files ask for the same ones."""
+        known, possible = self._answers, self._symbols.possible(symbols)
+        known.update({one: self.defines(one) for one in possible if one not in known})
+        # Identities are quicker to compare than symbols.
+        defined = {id(one) for one in possible if known[one]}
+        return tuple([one for one in symbols if id(one) not in defined] if defined else symbols)
 
     def exports(self, name: str) -> bool:
         encoded = name.encode()
@@ -212,11 +224,24 @@ class _Symbols:
     def version(self, index: int) -> int:
         return self._half.unpack_from(self._versions, 2 * index)[0] if self._versions else 1
 
+    def possible(self, symbols: Sequence[Import]) -> Sequence[Import]:
+        """What passes the file's Bloom filter, which turns away nearly all that it lacks."""
+        if not (self._hashes and self._hashes.bloom):
+            return symbols
+        bloom, shift, size = self._hashes.bloom, self._hashes.shift, len(self._hashes.bloom)
+        return [
+            one
+            for one in symbols
+            if (word := bloom[((hashed := one[1]) >> 6) % size]) >> (hashed & 63)
+            & word >> (hashed >> shift & 63)
+            & 1
+        ]
+
     def find(self, name: bytes, hashed: int) -> list[int]:
         """The entries that define `name`: one for each of its versions."""
         if self._hashes is None:
             return self._exports.get(name, [])
-        buckets, first, chains = self._hashes
+        buckets, first, chains, _, _ = self._hashes
         index, found = buckets[hashed % len(buckets)], []
         while index and index >= first:
             (link,) = self._word.unpack_from(chains, 4 * (index - first))
@@ -259,10 +284,15 @@ read_elf = read_once(ElfFile)
 
 @functools.cache
 def gnu_hash(name: bytes) -> int:
-    value = 5381
-    for byte in name:
-        value = (value * 33 + byte) & 0xFFFFFFFF
-    return value
+    """h = h * 33 + byte, as one sum of products, which keeps the loop out of Python."""
+    powers = _powers_of_33(len(name).bit_length())
+    total: int = sum(map(operator.mul, reversed(name), powers))
+    return (total + 5381 * powers[len(name)]) & 0xFFFFFFFF
+
+
+@functools.cache
+def _powers_of_33(bits: int) -> list[int]:
+    return [pow(33, exponent, 1 << 32) for exponent in range(1 << bits)]
 
 
 def _read_architecture(file: BinaryIO) -> Architecture:
@@ -364,9 +394,11 @@ def _read_hash_table(
     reader: _Reader, tags: dict[int, int], architecture: Architecture
 ) -> _HashTable | None:
     start = reader.offset_of(tags[_DT_GNU_HASH])
-    bucket_count, first, filter_words, _ = reader.unpack("IIII", start)
-    if bucket_count > _MOST_TABLE_ENTRIES:
+    bucket_count, first, filter_words, shift = reader.unpack("IIII", start)
+    if max(bucket_count, filter_words) > _MOST_TABLE_ENTRIES:
         raise BinaryError(CORRUPT)
+    # Only the common kind of filter is worth using.
+    bloom = reader.unpack(f"{filter_words}Q", start + 16) if architecture.is_64_bit else ()
     start += 16 + filter_words * (8 if architecture.is_64_bit else 4)
     buckets = reader.unpack(f"{bucket_count}I", start)
     start += 4 * bucket_count
@@ -382,4 +414,4 @@ def _read_hash_table(
     number = ends.find(1, last - first) + 1
     if not number or bytes(_LONGEST_CHAIN) in ends[:number]:
         raise BinaryError(CORRUPT)
-    return _HashTable(buckets, first, chains[: 4 * number])
+    return _HashTable(buckets, first, chains[: 4 * number], bloom, shift & 31)

@@ -1,10 +1,8 @@
-"""Chooses the loader model for a target."""
+"""Chooses the loader model for a target. The others are not even imported, which saves time."""
 
-from fixenv.binaries.dyld import DyldLoader
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.glibc import GlibcLoader
 from fixenv.binaries.loader import Loader
-from fixenv.binaries.windows import WindowsLoader
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import Files
 from fixenv.model.interpreter import Interpreter
@@ -12,8 +10,12 @@ from fixenv.model.interpreter import Interpreter
 
 def loader_for(interpreter: Interpreter, files: Files) -> Loader:
     if interpreter.is_windows:
+        from fixenv.binaries.windows import WindowsLoader
+
         return WindowsLoader(interpreter, files)
     if interpreter.markers["sys_platform"] == "darwin":
+        from fixenv.binaries.dyld import DyldLoader
+
         return DyldLoader(interpreter, files)
     if interpreter.markers["sys_platform"] != "linux":
         system = interpreter.markers["platform_system"]

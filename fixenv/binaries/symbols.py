@@ -35,26 +35,18 @@ def undefined_in(symbols: tuple[Import, ...], scope: Iterable[Library]) -> tuple
     for other in scope:
         if not symbols:
             break
-        symbols = _undefined_in(symbols, other.file)
+        symbols = other.file.lacking(symbols)
     return symbols
 
 
 @functools.cache
 def _beyond_needs(file: ElfFile, needs: tuple[ElfFile, ...]) -> tuple[Import, ...]:
-    by_soname = {other.soname: other for other in needs if other.soname}
-    missing = [
-        symbol
-        for symbol in file.imports
-        if not (symbol.soname in by_soname and by_soname[symbol.soname].defines(symbol))
-    ]
+    missing = file.imports
+    # The C and C++ runtimes, which come last, supply the most. Ask them first.
+    needs = tuple(sorted(needs, key=lambda other: not other.versions))
     for other in needs:
-        missing = [symbol for symbol in missing if not other.defines(symbol)]
-    return tuple(missing)
-
-
-@functools.cache
-def _undefined_in(symbols: tuple[Import, ...], file: ElfFile) -> tuple[Import, ...]:
-    return tuple(symbol for symbol in symbols if not file.defines(symbol))
+        missing = other.lacking(missing) if missing else ()
+    return missing
 
 
 @functools.cache

@@ -21,7 +21,11 @@ def load_catalog(*folders: Path, inline: Sequence[Catalog] = ()) -> Catalog:
     paths: dict[str, Path] = {}
     for path in (path for folder in (*folders, shipped) for path in sorted(folder.glob("*.toml"))):
         paths.setdefault(path.name, path)
-    catalog = _merge([*inline, *(parse_recipe(read_toml(one), str(one)) for one in paths.values())])
+    # The tests check the shipped recipes in full.
+    recipes = (
+        parse_recipe(read_toml(p), str(p), is_trusted=p.parent == shipped) for p in paths.values()
+    )
+    catalog = _merge([*inline, *recipes])
     sources = {source.name for source in catalog.source}
     for package in catalog.package:
         if package.source and package.source not in sources:
@@ -33,11 +37,13 @@ def load_catalog(*folders: Path, inline: Sequence[Catalog] = ()) -> Catalog:
     return catalog
 
 
-def parse_recipe(tables: Mapping[str, Any], origin: str) -> Catalog:
+def parse_recipe(tables: Mapping[str, Any], origin: str, *, is_trusted: bool = False) -> Catalog:
     try:
         if tables.get("format") != RECIPE_FORMAT:
             raise InvalidValueError("format", f"must be {RECIPE_FORMAT}")
-        recipe: Catalog = build(Catalog, {k: v for k, v in tables.items() if k != "format"})
+        recipe: Catalog = build(
+            Catalog, {k: v for k, v in tables.items() if k != "format"}, is_trusted=is_trusted
+        )
     except InvalidValueError as error:
         raise FixenvError(f"{origin}: {error}", "See docs/recipes.md.") from error
     return recipe

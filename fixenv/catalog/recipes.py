@@ -1,10 +1,13 @@
 """The tables of a recipe file. docs/recipes.md describes every key."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Literal
+
+_WILDCARD = re.compile(r"[*?\[]")
 
 Name = Annotated[str, "name"]
 Pattern = Annotated[str, "pattern"]
@@ -199,7 +202,11 @@ class Catalog:
         return self._packages.get(name) or Package(names=())
 
     def libraries_named(self, soname: str) -> tuple[Library, ...]:
-        return tuple(one for one in self.library if matches(soname, one.sonames))
+        if soname not in self._libraries:
+            self._libraries[soname] = tuple(
+                one for one in self.library if matches(soname, one.sonames)
+            )
+        return self._libraries[soname]
 
     def is_driver(self, soname: str) -> bool:
         return any(library.is_driver for library in self.libraries_named(soname))
@@ -216,9 +223,26 @@ class Catalog:
         return any(anchor.name == name for anchor in self.anchor)
 
     @cached_property
+    def _libraries(self) -> dict[str, tuple[Library, ...]]:
+        return {}
+
+    @cached_property
     def _packages(self) -> dict[str, Package]:
         return {name: package for package in reversed(self.package) for name in package.names}
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(_matches(name, pattern) for pattern in patterns)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # Compiling hundreds of globs would take longer than a static diagnosis has.
+    start = _literal_start(pattern)
+    return name.startswith(start) and (
+        name == pattern or (start != pattern and fnmatchcase(name, pattern))
+    )
+
+
+@cache
+def _literal_start(pattern: str) -> str:
+    return _WILDCARD.split(pattern, maxsplit=1)[0]

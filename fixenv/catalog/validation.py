@@ -17,11 +17,16 @@ class InvalidValueError(ValueError):
         super().__init__(f"{where}: {problem}" if where else problem)
 
 
-def build(shape: Any, value: object, where: str = "") -> Any:
-    """Convert `value` to the type `shape`. `where` names it in errors."""
-    origin, arguments = get_origin(shape), get_args(shape)
+def build(shape: Any, value: object, where: str = "", *, is_trusted: bool = False) -> Any:
+    """Convert `value` to the type `shape`. `where` names it in errors.
+
+    If it is trusted, its patterns, code and requirements are not compiled, which is the slow part.
+    """
+    origin, arguments = _parts(shape)
+    inner = functools.partial(build, is_trusted=is_trusted)
     if origin is Annotated:
-        return _checked(build(str, value, where), _CHECKS[arguments[1]], where)
+        text = build(str, value, where)
+        return text if is_trusted else _checked(text, _CHECKS[arguments[1]], where)
     if origin is Literal:
         if value not in arguments:
             raise InvalidValueError(where, f"must be one of {', '.join(arguments)}")
@@ -29,7 +34,7 @@ def build(shape: Any, value: object, where: str = "") -> Any:
     if origin is tuple:
         if not isinstance(value, list):
             raise InvalidValueError(where, "must be a list")
-        return tuple(build(arguments[0], one, f"{where}[{n}]") for n, one in enumerate(value, 1))
+        return tuple(inner(arguments[0], one, f"{where}[{n}]") for n, one in enumerate(value, 1))
     if shape in _TYPE_NAMES:
         if type(value) is not shape:
             raise InvalidValueError(where, f"must be {_TYPE_NAMES[shape]}")
@@ -37,11 +42,13 @@ def build(shape: Any, value: object, where: str = "") -> Any:
     if not isinstance(value, dict):
         raise InvalidValueError(where, "must be a table")
     if origin is Mapping:
-        return {key: build(arguments[1], one, f"{where}.{key}") for key, one in value.items()}
-    return _build_table(shape, value, where)
+        return {key: inner(arguments[1], one, f"{where}.{key}") for key, one in value.items()}
+    return _build_table(shape, value, where, inner)
 
 
-def _build_table(shape: Any, table: dict[str, object], where: str) -> Any:
+def _build_table(
+    shape: Any, table: dict[str, object], where: str, inner: Callable[..., Any]
+) -> Any:
     hints = _hints(shape)
     for key in table.keys() - hints.keys():
         raise InvalidValueError(where, f"unknown key {key!r} (known: {', '.join(hints)})")
@@ -50,7 +57,12 @@ def _build_table(shape: Any, table: dict[str, object], where: str) -> Any:
         if is_required and field.name not in table:
             raise InvalidValueError(where, f"the key {field.name!r} is required")
     prefix = f"{where}." if where else ""
-    return shape(**{key: build(hints[key], one, prefix + key) for key, one in table.items()})
+    return shape(**{key: inner(hints[key], one, prefix + key) for key, one in table.items()})
+
+
+@functools.cache
+def _parts(shape: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(shape), get_args(shape)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Imports modules, runs a job, and records each native load on the way.
 
-Arguments: the events file, and the request as a Python literal. Events are written as they happen,
-one literal a line, so that they survive a crash.
+Arguments: the events file, and the requests as a Python literal. They are run in turn until one
+fails. Events are written as they happen, one literal a line, so that they survive a crash.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import Any, Callable
 
 EVENTS = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND | vars(os).get("O_BINARY", 0))
 PID = os.getpid()
+NEXT = "\0next probe\0"
 
 
 def record(*event: object) -> None:
@@ -160,33 +161,45 @@ def try_files(paths: list[str]) -> None:
             ctypes.CDLL(path)
 
 
-def main() -> None:
-    import ast
-
-    preloads, modules, job, files, lazy = ast.literal_eval(sys.argv[2])
-    del sys.argv[1:]
-    prepare()
-    faulthandler.enable()
+def run(preloads: list[str], modules: list[str], job: str, files: list[str], lazy: bool) -> bool:
     try_files(preloads)
-    watch_loads()
     try:
         for module in modules:
             __import__(module)
         exec(compile(job, "<job>", "exec"), {"__name__": "__job__"})
     except BaseException as error:
         record_failure("raised", error)
-    else:
-        record("passed")
+        return False
+    record("passed")
+    with contextlib.suppress(Exception):
+        try_files(files)
+        record("exploring")
+        for module in modules if lazy else ():
+            touch_lazy_names(module)
+    return True
+
+
+def main() -> None:
+    import ast
+
+    requests = ast.literal_eval(sys.argv[2])
+    del sys.argv[1:]
+    prepare()
+    faulthandler.enable()
+    watch_loads()
+    for number, request in enumerate(requests):
+        if number:
+            record("next")
+            for stream in (1, 2):
+                os.write(stream, NEXT.encode())
+        has_passed = run(*request)
         with contextlib.suppress(Exception):
-            try_files(files)
-            record("exploring")
-            for module in modules if lazy else ():
-                touch_lazy_names(module)
-    with contextlib.suppress(Exception):
-        record("loaded", sorted(loaded_files()))
-    with contextlib.suppress(Exception):
-        sys.stdout.flush()
-        sys.stderr.flush()
+            record("loaded", sorted(loaded_files()))
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        if not has_passed:
+            break
     # Threads and exit handlers that a package left behind must not hold up the verdict.
     os._exit(0)
 

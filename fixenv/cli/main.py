@@ -1,5 +1,6 @@
 """The entry point: the one place where outcomes and errors become exit codes."""
 
+import gc
 import os
 import signal
 import sys
@@ -47,7 +48,11 @@ def run() -> NoReturn:
         from fixenv.execution.own_modules import use_spares
 
         use_spares()
-    sys.exit(main(sys.argv[1:]))
+    # A diagnosis makes many small objects and few cycles, so looking for those is mostly waste.
+    gc.set_threshold(200_000, 20, 20)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(words: Sequence[str]) -> int:

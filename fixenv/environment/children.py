@@ -91,6 +91,20 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         pool.shutdown()
 
 
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `work`, which runs one child, and give a function that waits for its result."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            yield lambda: _awaited(future)
+        finally:
+            while not future.done():
+                for end in list(_running):
+                    end()
+                wait([future], _LONGEST_WAIT)
+
+
 def _awaited(future: Future[Result]) -> Result:
     while not future.done():
         wait([future], _LONGEST_WAIT)

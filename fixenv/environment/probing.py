@@ -6,7 +6,7 @@ import re
 import signal
 import tempfile
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from fixenv.model.environment import Environment
 from fixenv.model.files import Files
 from fixenv.model.probes import Probe, ProbeResult
 
+_NEXT = "\0next probe\0"
 _MOST_OUTPUT = 20_000
 _LONGEST_ERROR = 400
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
@@ -26,20 +27,38 @@ _CRASH_FRAME = re.compile(r'^  File "(.+)", line \d+ in ', re.MULTILINE)
 def run_probes(
     environment: Environment, probes: Iterable[Probe], time_limit: float
 ) -> list[ProbeResult]:
-    return in_parallel(lambda probe: _run(environment, probe, time_limit), probes)
+    """Each in a process of its own."""
+    return in_parallel(lambda probe: run_in_turn(environment, [probe], time_limit)[0], probes)
 
 
-def _run(environment: Environment, probe: Probe, time_limit: float) -> ProbeResult:
+def run_in_turn(
+    environment: Environment, probes: Sequence[Probe], time_limit: float
+) -> list[ProbeResult]:
+    """In one process, so that they share their imports, and up to the first that fails.
+
+    Only the first of them runs as it would alone, so a later failure is not returned.
+    """
+    if not probes:
+        return []
     with tempfile.TemporaryDirectory(prefix="fixenv-") as folder:
-        events = Path(folder, "events")
-        request = ascii(
-            (probe.preloads, probe.modules, probe.job, probe.files, probe.touches_lazy_names)
-        )
+        path = Path(folder, "events")
+        requests = [(p.preloads, p.modules, p.job, p.files, p.touches_lazy_names) for p in probes]
         program = child_program("probe.py")
-        command = [environment.interpreter.executable, "-B", program, str(events), request]
-        finished = run_child(command, environment.variables[probe.launch], time_limit)
-        lines = Files().read(str(events)).decode(errors="replace").split("\n")[:-1]
-    return _interpret(probe, [ast.literal_eval(line) for line in lines], finished, time_limit)
+        command = [environment.interpreter.executable, "-B", program, str(path), ascii(requests)]
+        finished = run_child(command, environment.variables[probes[0].launch], time_limit)
+        text = Files().read(str(path)).decode(errors="replace")
+    outputs, errors = (iter(one.split(_NEXT)) for one in (finished.output, finished.errors))
+    results: list[ProbeResult] = []
+    for probe, lines in zip(probes, text.split("('next',)\n"), strict=False):
+        events = [ast.literal_eval(line) for line in lines.split("\n")[:-1]]
+        part = Finished(finished.status, next(outputs, ""), next(errors, ""))
+        result = _interpret(probe, events, part, time_limit)
+        if results and result.failed:
+            break
+        # A module is imported once, perhaps by an earlier probe, which then saw its refusals.
+        earlier = results[-1].failed_loads if results else ()
+        results.append(replace(result, failed_loads=(*earlier, *result.failed_loads)))
+    return results
 
 
 def _interpret(

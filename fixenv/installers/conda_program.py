@@ -128,5 +128,9 @@ def _cause(answer: Mapping[str, Any], logged: Sequence[str]) -> str:
         return f"the channels have no {absent[1] if absent else 'such package'}"
     if problems:
         return problems[0]
-    lines = "\n".join((str(answer.get("message", "")), *logged)).strip().splitlines()
+    lines = (
+        "\n".join((str(answer.get("message") or answer.get("error", "")), *logged))
+        .strip()
+        .splitlines()
+    )
     return " ".join(line.strip() for line in lines[:2])

@@ -37,7 +37,7 @@ def find_pip(environment: Environment, download: Callable[[], str]) -> str:
     pattern = os.path.join(glob.escape(interpreter.stdlib), "ensurepip", "_bundled", "pip-*.whl")
     choices = [
         (parse_wheel_filename(os.path.basename(wheel))[1], os.path.join(wheel, "pip"))
-        for wheel in glob.glob(pattern)
+        for wheel in sorted(glob.glob(pattern), reverse=True)
     ]
     own = environment.active.get("pip")
     if own and own.release and not find_changes(own, environment.files, deep=False).missing:

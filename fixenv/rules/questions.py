@@ -37,6 +37,30 @@ def first_probes(
     return probes
 
 
+def routine_probes(survey: Survey, repaired: Collection[str]) -> list[Probe]:
+    """Those that are run whatever the files show, and that all begin by importing the anchor."""
+    anchor, active = survey.anchor, survey.environment.active
+    names = [anchor.name, *survey.dependents.get(anchor.name, ())] if anchor else []
+    known = [name for name in names if survey.catalog.recipe(name).modules]
+    # What was repaired comes next after the anchor, where no other import can help it along.
+    known[1:] = sorted(known[1:], key=lambda name: name not in repaired)
+    return [replace(probe_of(survey, active[n]), is_proof=n in repaired) for n in known]
+
+
+def needs_own_process(static: Diagnosis, probe: Probe) -> bool:
+    """Whether a doubt hangs over it that another package's import might hide."""
+    survey = static.survey
+    if survey.catalog.is_anchor(probe.subject):
+        return False
+    owners = (
+        survey.environment.owner_of(problem.needed_by)
+        for one in survey.linkage.loads
+        for problem in one.load.assumed
+    )
+    doubted = {one.distribution for one in static.findings if one.severity != "note"}
+    return probe.subject in doubted.union(owner.name for owner in owners if owner)
+
+
 def bare_probes(survey: Survey, results: Sequence[ProbeResult]) -> list[Probe]:
     """Repeat, without the caller's loader variables, each probe that they may have swayed."""
     variables = survey.environment.variables

@@ -1,25 +1,32 @@
 """Observes a target, judges it, and settles the doubts with probes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fixenv.catalog.recipes import Catalog
+from fixenv.environment.children import meanwhile
 from fixenv.environment.hardware import detect_hardware
 from fixenv.environment.observe import observe
-from fixenv.environment.probing import run_probes
+from fixenv.environment.probing import run_in_turn, run_probes
 from fixenv.environment.survey import Survey
 from fixenv.environment.target import Target
 from fixenv.model.errors import FixenvError
 from fixenv.model.hardware import Hardware
 from fixenv.model.options import DiagnosisOptions
-from fixenv.model.probes import ProbeResult
+from fixenv.model.probes import Probe, ProbeResult
 from fixenv.model.progress import Progress
 from fixenv.model.text import listing
 from fixenv.rules.dll_tracing import chain_probe, trial_probes
 from fixenv.rules.duplicate_runtime import is_clash, joint_probes
 from fixenv.rules.judging import Diagnosis, judge
-from fixenv.rules.questions import bare_probes, first_probes, gpu_probes
+from fixenv.rules.questions import (
+    bare_probes,
+    first_probes,
+    gpu_probes,
+    needs_own_process,
+    routine_probes,
+)
 
 
 @dataclass(frozen=True)
@@ -53,21 +60,35 @@ class Examiner:
     def diagnose(self, survey: Survey, repaired: Collection[str] = ()) -> Diagnosis:
         """`repaired` names distributions that must show that they work, however sound they look."""
         self.progress.working("Reading the binaries")
-        diagnosis = judge(survey)
-        if not self.options.static:
-            environment, limit = survey.environment, self.options.time_limit
-            probes = first_probes(diagnosis, self.options.imports, repaired)
-            self.progress.working(f"Trying {listing(one.subject for one in probes) or 'nothing'}")
-            results = run_probes(environment, probes, limit)
-            results += run_probes(environment, bare_probes(survey, results), limit)
-            results = [self._traced(survey, result) for result in results]
-            together = run_probes(environment, joint_probes(survey, probes), limit)
-            results += [result for result in together if is_clash(survey, result)]
-            is_proof = any(map(self.catalog.is_anchor, repaired))
-            results += run_probes(environment, gpu_probes(survey, is_proof=is_proof), limit)
-            diagnosis = judge(survey, results) if results else diagnosis
+        diagnosis = judge(survey) if self.options.static else self._probed(survey, repaired)
         kept = (finding for finding in diagnosis.findings if not self.options.ignores(finding))
         return replace(diagnosis, findings=tuple(kept))
+
+    def _probed(self, survey: Survey, repaired: Collection[str]) -> Diagnosis:
+        environment, limit = survey.environment, self.options.time_limit
+
+        def run(probes: Iterable[Probe]) -> list[ProbeResult]:
+            return run_probes(environment, probes, limit)
+
+        # Importing the anchor takes longer than all else, so it is begun at once, and done once.
+        routine = routine_probes(survey, repaired)
+        with meanwhile(lambda: run_in_turn(environment, routine, limit)) as routine_results:
+            static = judge(survey)
+            probes = first_probes(static, self.options.imports, repaired)
+            self.progress.working(f"Trying {listing(one.subject for one in probes) or 'nothing'}")
+            shared = [
+                one for one in probes if one in routine and not needs_own_process(static, one)
+            ]
+            found = {one.probe: one for one in run(one for one in probes if one not in shared)}
+            if shared:
+                found.update((one.probe, one) for one in routine_results() if one.probe in shared)
+        found.update((one.probe, one) for one in run(one for one in probes if one not in found))
+        results = [found[probe] for probe in probes]
+        results += run(bare_probes(survey, results))
+        results = [self._traced(survey, result) for result in results]
+        results += [one for one in run(joint_probes(survey, probes)) if is_clash(survey, one)]
+        results += run(gpu_probes(survey, is_proof=any(map(self.catalog.is_anchor, repaired))))
+        return judge(survey, results) if results else static
 
     @cached_property
     def _own_hardware(self) -> Hardware:

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from fixenv.catalog.loading import load_catalog
@@ -37,3 +40,8 @@ def test_a_bad_recipe_names_its_mistake(tmp_path, text, words):
     with pytest.raises(FixenvError) as caught:
         load_catalog(tmp_path)
     assert words in str(caught.value)
+
+
+def test_the_shipped_recipes_pass_the_checks_that_a_users_get(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "recipes", tmp_path / "recipes")
+    assert load_catalog(tmp_path / "recipes") == load_catalog()

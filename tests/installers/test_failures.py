@@ -187,3 +187,11 @@ def test_a_large_wheels_requirements_cost_one_download_at_most(site, demo, new_f
     before = site.downloads()
     assert fetched(finder, link) == wheel.read_bytes()
     assert site.downloads() - before == has_ranges
+
+
+def test_a_page_with_a_release_for_another_python(site, new_finder):
+    """pip logs that at a level of its own."""
+    page = b'<a href="/demo-2.0-py3-none-any.whl" data-requires-python="&gt;=4">2.0</a>'
+    page += b'<a href="/demo-1.0-py3-none-any.whl">1.0</a>'
+    site.routes[PAGE] = body(page, content_type="text/html")
+    assert str(only_link(new_finder()).version) == "1.0"

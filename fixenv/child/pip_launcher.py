@@ -6,6 +6,7 @@ Only the standard library is hooked, so that no version of pip can break on this
 
 import os
 import sys
+from typing import Any
 
 MARK = "fixenv-answer "
 _HEADERS = (
@@ -35,15 +36,19 @@ def main() -> None:
             # pip would sleep for as long as it is told to, which can be hours.
             del self.headers["retry-after"]
 
-    def add_hash(record: logging.LogRecord) -> bool:
+    make_record = logging.getLogRecordFactory()
+
+    def with_hash(*arguments: Any, **options: Any) -> logging.LogRecord:
         # A page in JSON has its hashes apart from its addresses, and pip does not log them.
+        record = make_record(*arguments, **options)
         if str(record.msg).startswith("Found link") and isinstance(record.args, tuple):
             kind, digest = (getattr(record.args[0], name, None) for name in ("hash_name", "hash"))
             if kind and digest:
                 record.msg, record.args = f"{record.getMessage()}, hash: {kind}={digest}", ()
-        return True
+        return record
 
-    logging.getLogger("pip._internal.index.package_finder").addFilter(add_hash)
+    # Not a filter on pip's logger: asking for that here would make it of the wrong class.
+    logging.setLogRecordFactory(with_hash)
     http.client.HTTPResponse.begin = begin_and_tell  # type: ignore[method-assign]
     runpy.run_module("pip", run_name="__main__", alter_sys=True)
 
