@@ -51,6 +51,14 @@ def build_parser() -> argparse.ArgumentParser:
     undo.add_argument("--force", action="store_true", help="even if those files changed since")
     command("history", "list the repairs of an environment")
     _add_yes(command("clean", "delete the backups that undo needs, to free their space"))
+    explain = command("explain", "find the cause of a traceback, or show a rule's page")
+    explain.add_argument("source", nargs="?", metavar="FILE|-|RULE", help="by default, the input")
+    _add_judging(explain).add_argument(
+        "--text-only", action="store_true", help="do not look at any environment"
+    )
+    _add_judging(command("report", "describe the environment in Markdown, for a bug report"))
+    completion = commands.add_parser("completion", help="print a shell's completion script")
+    completion.add_argument("shell", choices=("bash", "zsh", "fish", "powershell"))
     return parser
 
 
