@@ -166,6 +166,13 @@ class Symptom:
 
 
 @dataclass(frozen=True)
+class Message:
+    error: Pattern
+    rules: tuple[str, ...]
+    meaning: str = ""
+
+
+@dataclass(frozen=True)
 class AbiBreak:
     name: Name
     since: str
@@ -195,6 +202,7 @@ class Catalog:
     conflict: tuple[Conflict, ...] = ()
     undeclared: tuple[Undeclared, ...] = ()
     symptom: tuple[Symptom, ...] = ()
+    message: tuple[Message, ...] = ()
     abi_break: tuple[AbiBreak, ...] = ()
 
     def recipe(self, name: str) -> Package:

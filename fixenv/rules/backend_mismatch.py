@@ -10,7 +10,7 @@ from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
 from fixenv.rules.rebuilding import needs_another_build, symptoms_of
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_faults
 
 
@@ -105,4 +105,5 @@ RULE = Rule(
     symptom="OSError: libc10_cuda.so: cannot open shared object file",
     repair="Installs a build that suits torch's backend. Beside a GPU torch, a GPU extension is "
     "never replaced by a CPU build.",
+    signs=(Sign(POSSIBLE, (r"Not compiled with (?:CUDA|GPU) support",)),),
 )

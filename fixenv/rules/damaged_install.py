@@ -10,7 +10,20 @@ from fixenv.model.findings import Finding, Reinstall
 from fixenv.rules.duplicate_install import duplicates
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.leftovers import half_replaced, strays, was_part_of, with_leftovers
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import (
+    FAINT,
+    HOLLOW_MODULE,
+    LIKELY,
+    NO_ATTRIBUTE,
+    NO_MODULE,
+    NO_NAME,
+    NO_NATIVE_MODULE,
+    NO_SUBMODULE,
+    POSSIBLE,
+    SURE,
+    Rule,
+    Sign,
+)
 from fixenv.rules.twin_packages import twin_groups
 from fixenv.rules.wording import describe_failure, describe_files
 
@@ -228,4 +241,27 @@ RULE = Rule(
     symptom="ModuleNotFoundError: No module named 'cv2'",
     repair="Reinstalls the same build. The wheel must match the hashes in the old RECORD, so that "
     "a stranger's package of the same name is never taken for it.",
+    signs=(
+        Sign(
+            SURE,
+            (
+                r": file too short",
+                r"Ignoring invalid distribution [-~]",
+                r"ELF load command past end of file",
+            ),
+        ),
+        Sign(SURE, HOLLOW_MODULE, in_package=True),
+        Sign(LIKELY, NO_NATIVE_MODULE, in_package=True),
+        Sign(
+            LIKELY,
+            (
+                r"No such file or directory: .*-info[\\/]+(?:METADATA|RECORD)",
+                r"no RECORD file was found",
+            ),
+        ),
+        Sign(POSSIBLE, (r"invalid ELF header", r"\[WinError 193\]", r"cannot import name '\w+'$")),
+        Sign(POSSIBLE, NO_SUBMODULE, in_package=True),
+        Sign(FAINT, NO_MODULE),
+        Sign(FAINT, NO_NAME + NO_ATTRIBUTE, in_package=True),
+    ),
 )

@@ -14,7 +14,7 @@ from fixenv.rules.preloading import modules_of
 from fixenv.rules.providers import name_libraries, recipes_for
 from fixenv.rules.rebuilding import is_extension, needs_another_build
 from fixenv.rules.remedies import another_release, conda_providers
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import DLL_FAILED, FAINT, SURE, Rule, Sign
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -130,4 +130,8 @@ RULE = Rule(
     repair="Where another copy works, such as a newer `msvcp140.dll`, writes a hook that loads it "
     "first. Where the Visual C++ runtime is too old, updates conda's, or says how to install "
     "Microsoft's. For an extension of torch, installs the build for this torch.",
+    signs=(
+        Sign(SURE, (r"\[WinError 1114\]", r"LoadLibrary failed with error 1114")),
+        Sign(FAINT, DLL_FAILED),
+    ),
 )

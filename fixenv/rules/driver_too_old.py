@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from fixenv.model.findings import Finding
 from fixenv.rules.backends import hardware_finding, is_driver_older, least_driver
 from fixenv.rules.evidence import Evidence
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import SURE, Rule, Sign
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -38,4 +38,17 @@ RULE = Rule(
     symptom="UserWarning: CUDA initialization: The NVIDIA driver on your system is too old",
     repair="With `--backend auto` or `--allow replace-torch`, moves torch to an older CUDA, at the "
     "same version if there is such a build. fixenv never touches the driver.",
+    signs=(
+        Sign(
+            SURE,
+            (
+                r"driver on your system is too old",
+                r"driver version is insufficient",
+                r"cudaErrorInsufficientDriver",
+                r"PTX was compiled with an unsupported toolchain",
+                r"CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+            ),
+        ),
+    ),
+    command="repair --backend auto",
 )

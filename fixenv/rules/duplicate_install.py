@@ -9,7 +9,7 @@ from fixenv.model.findings import Finding, Reinstall
 from fixenv.model.probes import ProbeResult
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import HALF_IMPORTED, LIKELY, NO_NAME, POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_files
 
 
@@ -130,4 +130,8 @@ RULE = Rule(
     symptom="ImportError: cannot import name 'COMMON_SAFE_ASCII_CHARACTERS'",
     repair="Removes every copy, then installs the one whose files were on disk. Where other conda "
     "packages depend on conda's copy, that one is preferred.",
+    signs=(
+        Sign(LIKELY, (r"cannot import name '\w+'$",)),
+        Sign(POSSIBLE, NO_NAME + HALF_IMPORTED, in_package=True),
+    ),
 )

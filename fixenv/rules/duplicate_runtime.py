@@ -11,7 +11,7 @@ from fixenv.model.hooks import Preload
 from fixenv.model.probes import Probe, ProbeResult
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.preloading import modules_of
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import SURE, Rule, Sign
 
 _MOST_USERS = 3
 
@@ -109,4 +109,5 @@ RULE = Rule(
     "initialized.",
     repair="Where the copies have one name, writes a hook that loads torch's first, so that all "
     "use it. Otherwise advice. `KMP_DUPLICATE_LIB_OK` is never set: it can give wrong results.",
+    signs=(Sign(SURE, (r"Initializing \S+, but found \S+ already initialized",)),),
 )

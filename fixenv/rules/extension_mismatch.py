@@ -7,7 +7,7 @@ from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
 from fixenv.rules.rebuilding import is_extension, needs_another_build, symptoms_of
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import DLL_FAILED, LIKELY, NO_SYMBOL, POSSIBLE, Rule, Sign
 from fixenv.rules.stale_builds import stale_builds
 from fixenv.rules.wording import describe_failure, describe_faults
 
@@ -104,4 +104,8 @@ RULE = Rule(
     "your index. If none fits, `--allow` permits, best first: the nearest torch that every "
     "extension has a wheel for, a build from source, or removal where the parent package does "
     "without it.",
+    signs=(
+        Sign(LIKELY, NO_SYMBOL),
+        Sign(POSSIBLE, DLL_FAILED),
+    ),
 )

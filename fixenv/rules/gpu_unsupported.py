@@ -4,7 +4,7 @@ from fixenv.model.findings import Finding
 from fixenv.model.text import listing
 from fixenv.rules.backends import hardware_finding
 from fixenv.rules.evidence import Evidence
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import LIKELY, SURE, Rule, Sign
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -38,4 +38,17 @@ RULE = Rule(
     symptom="RuntimeError: CUDA error: no kernel image is available for execution on the device",
     repair="With `--backend auto` or `--allow replace-torch`, moves to the nearest torch that has "
     "code for the GPU and suits its driver.",
+    signs=(
+        Sign(
+            SURE,
+            (
+                r"no kernel image is available",
+                r"cudaErrorNoKernelImageForDevice",
+                r"_ERROR_NO_BINARY_FOR_GPU",
+                r"hipErrorNoBinaryForGpu",
+            ),
+        ),
+        Sign(LIKELY, (r"error: invalid device function",)),
+    ),
+    command="repair --backend auto",
 )

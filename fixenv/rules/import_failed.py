@@ -4,7 +4,7 @@ from fixenv.model.findings import Finding
 from fixenv.model.probes import ProbeResult
 from fixenv.rules.duplicate_runtime import is_clash
 from fixenv.rules.evidence import Evidence, grouped
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import FAINT, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_faults
 
 _TRACEBACK_LINES = 12
@@ -70,4 +70,15 @@ RULE = Rule(
     "explains it.",
     symptom="Segmentation fault (core dumped)",
     repair="None. fixenv shows the traceback, and makes no guess.",
+    signs=(
+        Sign(
+            FAINT,
+            (
+                r"Segmentation fault",
+                r"Illegal instruction",
+                r"Windows fatal exception: access violation",
+            ),
+        ),
+    ),
+    command="diagnose",
 )

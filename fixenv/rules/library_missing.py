@@ -8,7 +8,7 @@ from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.library_off_path import by_sonames
 from fixenv.rules.providers import Known, name_libraries, providing, recipes_for
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import DLL_FAILED, LIKELY, NO_LIBRARY, Rule, Sign
 from fixenv.rules.wording import describe_faults
 
 
@@ -118,4 +118,5 @@ RULE = Rule(
     "a hook if the loader would not look there. If the library is one that nobody may "
     "distribute, it installs another release of the package, and for OpenCV without libGL the "
     "headless build. Otherwise it names the system package or installer.",
+    signs=(Sign(LIKELY, NO_LIBRARY + DLL_FAILED),),
 )

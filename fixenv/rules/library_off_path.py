@@ -10,7 +10,7 @@ from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.preloading import cures, preload_for, working_copy
 from fixenv.rules.providers import name_libraries, providing, recipes_for
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import DLL_FAILED, NO_LIBRARY, POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_faults, shortened
 
 
@@ -133,4 +133,5 @@ RULE = Rule(
     "imported. For a toolkit such as oneAPI, conda also gets scripts that run its `setvars`, and "
     "its runtime wheels are the alternative. `fixenv repair --all` removes hooks that are no "
     "longer needed.",
+    signs=(Sign(POSSIBLE, NO_LIBRARY + DLL_FAILED),),
 )

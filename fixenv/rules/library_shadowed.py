@@ -11,7 +11,7 @@ from fixenv.model.probes import ProbeResult
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.preloading import preload_for, working_copy
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import LIKELY, NO_SYMBOL, POSSIBLE, SURE, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_faults
 
 
@@ -155,4 +155,16 @@ RULE = Rule(
     symptom="ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1",
     repair="Writes a hook that loads the right copy before the package is imported. A copy forced "
     "by `LD_PRELOAD` is loaded before any hook can run, so that gets advice.",
+    signs=(
+        Sign(SURE, (r"undefined symbol: (?P<symbol>\w+), version ",)),
+        Sign(
+            LIKELY,
+            (
+                r"version [`']?(?!GLIBC_)[A-Za-z][\w.]+'? not found",
+                r"with link time reference",
+                r"\[WinError 182\]",
+            ),
+        ),
+        Sign(POSSIBLE, NO_SYMBOL),
+    ),
 )

@@ -6,7 +6,7 @@ from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.faults import Fault
 from fixenv.rules.providers import name_libraries, recipes_for, wheel_providers
 from fixenv.rules.remedies import another_release, conda_dependencies, conda_providers
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import FAINT, LIKELY, NO_SYMBOL, NO_VERSION, SURE, Rule, Sign
 from fixenv.rules.wording import describe_faults
 
 
@@ -64,4 +64,11 @@ RULE = Rule(
     symptom="ImportError: libstdc++.so.6: version `GLIBCXX_3.4.30' not found",
     repair="Installs a newer release of the library if a package supplies it, or else the nearest "
     "build that gets by with the one here. The system's own libraries are never touched.",
+    signs=(
+        Sign(
+            SURE, (*NO_VERSION, r"undefined symbol: (?P<symbol>_Z(?:T[VIST])?N?K?St\w+|__cxa_\w+)")
+        ),
+        Sign(LIKELY, (r"undefined symbol: \w+, version ",)),
+        Sign(FAINT, NO_SYMBOL),
+    ),
 )

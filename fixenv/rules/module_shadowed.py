@@ -5,7 +5,17 @@ from fixenv.model.distribution import NATIVE_FILE, Distribution
 from fixenv.model.environment import Environment
 from fixenv.model.findings import Finding, Severity
 from fixenv.rules.evidence import Evidence
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import (
+    FAINT,
+    HALF_IMPORTED,
+    HOLLOW_MODULE,
+    LIKELY,
+    NO_ATTRIBUTE,
+    NO_NATIVE_MODULE,
+    SURE,
+    Rule,
+    Sign,
+)
 from fixenv.rules.wording import describe_failure
 
 
@@ -93,4 +103,16 @@ RULE = Rule(
     "when the winner lacks the package's compiled files, as a source checkout does.",
     symptom="ModuleNotFoundError: No module named 'torch._C'",
     repair="Advice only, because those files are yours. Code in the working folder is never run.",
+    signs=(
+        Sign(SURE, (r"consider renaming .* since it has the same name",)),
+        Sign(
+            SURE,
+            (r"No module named '(?P<module>[\w.]+)'; '[\w.]+' is not a package",),
+            in_package=True,
+        ),
+        Sign(LIKELY, NO_NATIVE_MODULE + HOLLOW_MODULE + HALF_IMPORTED, in_package=True),
+        Sign(LIKELY, (r"undefined symbol: _?Py[A-Z_]",)),
+        Sign(FAINT, NO_ATTRIBUTE, in_package=True),
+    ),
+    command="diagnose",
 )

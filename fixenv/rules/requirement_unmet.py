@@ -11,7 +11,17 @@ from fixenv.model.probes import ProbeResult
 from fixenv.model.text import listing
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.remedies import conda_dependencies
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import (
+    LIKELY,
+    NO_ATTRIBUTE,
+    NO_MODULE,
+    NO_NAME,
+    NO_SUBMODULE,
+    POSSIBLE,
+    SURE,
+    Rule,
+    Sign,
+)
 from fixenv.rules.wording import describe_failure, describe_faults
 
 
@@ -164,4 +174,28 @@ RULE = Rule(
     symptom="ModuleNotFoundError: No module named 'sympy'",
     repair="Installs the nearest release in range. If that would break another requirement, it "
     "moves the package that asks for it instead.",
+    signs=(
+        Sign(
+            SURE,
+            (
+                r"DistributionNotFound: ",
+                r"VersionConflict: ",
+                r"No package metadata was found for ",
+                r"is required for a normal functioning of this module",
+                r" requires \S+.*, but you(?: have|'ll have) .*incompatible",
+                r" requires \S+.*, which is not installed",
+                r" has requirement \S+.*, but you",
+            ),
+        ),
+        Sign(
+            LIKELY,
+            (
+                *NO_MODULE,
+                r"ImportError: .*\b(?:requires|needs) "
+                r".*(?:>=|version|installed|or (?:newer|higher|later))",
+            ),
+        ),
+        Sign(LIKELY, NO_NAME + NO_SUBMODULE, in_package=True),
+        Sign(POSSIBLE, NO_ATTRIBUTE, in_package=True),
+    ),
 )

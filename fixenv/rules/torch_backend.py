@@ -73,4 +73,5 @@ RULE = Rule(
     symptom="AssertionError: Torch not compiled with CUDA enabled",
     repair="`fixenv repair --backend auto` moves torch, and all that is built on it, to the build "
     "that suits the GPU and its driver.",
+    command="repair --backend auto",
 )

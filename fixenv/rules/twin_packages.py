@@ -7,7 +7,7 @@ from fixenv.model.distribution import Distribution, is_expendable
 from fixenv.model.findings import Action, Finding, Install, Reinstall, Remedy, Remove
 from fixenv.model.text import count, listing
 from fixenv.rules.evidence import Evidence
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import HALF_IMPORTED, POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_files
 
 # An __init__.py that only declares a namespace is shared on purpose, and is never this long.
@@ -135,4 +135,5 @@ RULE = Rule(
     symptom="AttributeError: module 'onnxruntime' has no attribute 'SessionOptions'",
     repair="Removes them all, then installs the GPU or fuller one. If another package requires "
     "the plain one, both stay, at the same version, and the winner is installed last.",
+    signs=(Sign(POSSIBLE, HALF_IMPORTED, in_package=True),),
 )

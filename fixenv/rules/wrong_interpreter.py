@@ -6,7 +6,7 @@ from fixenv.host.paths import command_line
 from fixenv.model.environment import Launcher
 from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import NO_MODULE, POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_failure
 
 
@@ -48,4 +48,6 @@ RULE = Rule(
     "that `--import` names turns up in that other environment.",
     symptom="ModuleNotFoundError: No module named 'tensorflow'",
     repair="Advice only.",
+    signs=(Sign(POSSIBLE, NO_MODULE),),
+    command="diagnose",
 )

@@ -7,7 +7,7 @@ from fixenv.model.distribution import Distribution, is_expendable
 from fixenv.model.findings import Finding, Install
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.faults import Fault
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import LIKELY, NO_NATIVE_MODULE, POSSIBLE, SURE, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_faults, describe_files
 
 
@@ -118,4 +118,25 @@ RULE = Rule(
     "only a warning where the package falls back to plain Python.",
     symptom="ImportError: cv2.so: undefined symbol: PyCObject_Type",
     repair="Installs the wheel for this interpreter, at the same version if there is one.",
+    signs=(
+        Sign(
+            SURE,
+            (
+                r"incompatible architecture",
+                r"but wrong architecture",
+                r"not a mach-o file",
+                r"wrong ELF class",
+                r"invalid ELF header",
+                r"\[WinError 193\]",
+                r"is not a valid Win32 application",
+                r"undefined symbol: (?P<symbol>_?Py[A-Z_]\w+)",
+                r"[Ss]ymbol not found\D{1,22}(?P<symbol>__?Py[A-Z_]\w+)",
+                r"Module use of python\d+\.dll conflicts",
+                r"module was compiled for Python \d",
+                r"is not a supported wheel on this platform",
+            ),
+        ),
+        Sign(LIKELY, (r"does not define (?:module export|init) function",)),
+        Sign(POSSIBLE, NO_NATIVE_MODULE, in_package=True),
+    ),
 )
