@@ -1,3 +1,20 @@
 """Finds out why a Python environment's compiled packages fail, and repairs it."""
 
 __version__ = "0.1.0.dev0"
+__all__ = ["Diagnosis", "Finding", "FixenvError", "Obstacle", "Plan", "Step", "diagnose", "plan"]
+
+# Importing fixenv must cost a library nothing, so not even `typing` is imported here.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fixenv.api import Diagnosis, Finding, FixenvError, Obstacle, Plan, Step, diagnose, plan
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import fixenv.api
+
+        return getattr(fixenv.api, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,92 @@
+"""Checks the causes that a text suggests against the target."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fixenv.environment.survey import Survey
+from fixenv.explain.origins import Origin, is_foreign, origin_of
+from fixenv.explain.ranking import RULE_NAMED, Cause
+from fixenv.explain.scanning import Sighting
+from fixenv.model.findings import Finding
+from fixenv.rules.judging import Diagnosis
+from fixenv.workflow.diagnose import Examiner
+
+
+@dataclass(frozen=True)
+class Check:
+    causes: tuple[Cause, ...]
+    """The confirmed ones first."""
+    diagnosis: Diagnosis
+    imports: tuple[str, ...]
+    """The modules that were tried."""
+    elsewhere: Origin | None
+    """Where the text came from, if that is not the target."""
+    absent: str = ""
+    """The module that the text misses, if nothing in the target provides it."""
+
+
+def check(examiner: Examiner, survey: Survey, causes: Sequence[Cause]) -> Check:
+    sighting = causes[0].sighting
+    imports = tuple(dict.fromkeys((*examiner.options.imports, *_to_import(survey, sighting))))
+    examiner = replace(examiner, options=replace(examiner.options, imports=imports))
+    diagnosis = examiner.diagnose(survey)
+    related = [one for one in diagnosis.findings if _is_related(survey, one, causes)]
+    by_rule = {one.rule.name: one for one in causes}
+
+    def confirm(name: str, *findings: Finding, proof: str = "") -> None:
+        cause = by_rule.get(name) or Cause(RULE_NAMED[name], sighting)
+        by_rule[name] = replace(cause, findings=(*cause.findings, *findings), proof=proof)
+
+    for finding in related:
+        confirm(finding.rule, finding)
+    is_other = is_foreign(sighting.frames, survey.environment.interpreter)
+    elsewhere, absent = origin_of(sighting.frames) if is_other else None, ""
+    missed = sighting.reading.names.get("module", "") if "No module named" in sighting.line else ""
+    if related:
+        pass
+    elif elsewhere and elsewhere.is_here:
+        confirm("wrong-interpreter", proof=f"The program ran in {elsewhere.place}, not here.")
+    elif missed and _owners(survey, missed) and missed in imports:
+        confirm("wrong-interpreter", proof=f"{missed} imports here, so another Python ran this.")
+    elif elsewhere:
+        confirm("wrong-interpreter")
+    elif missed and not _owners(survey, missed.partition(".")[0]):
+        absent = missed.partition(".")[0]
+        confirm("requirement-unmet", proof=f"No package that is installed here provides {absent}.")
+    ordered = sorted(by_rule.values(), key=lambda one: not one.is_confirmed)
+    return Check(tuple(ordered), diagnosis, imports, elsewhere, absent)
+
+
+def _to_import(survey: Survey, sighting: Sighting) -> Iterator[str]:
+    """Only installed distributions' modules, and of those none that the text ran as a program."""
+    frames = [one for one in sighting.frames if one.module]
+    imported = [one.module for one in frames if one.was_imported][-1:]
+    named = sighting.reading.names.get("module", "")
+    wanted = [*imported, *(one.package for one in frames[-1:]), named.partition(".")[0]]
+    for module in wanted:
+        if _owners(survey, module) and "__main__" not in module:
+            yield module
+
+
+def _owners(survey: Survey, module: str) -> set[str]:
+    return {name for name, one in survey.environment.active.items() if module in one.modules}
+
+
+def _is_related(survey: Survey, finding: Finding, causes: Sequence[Cause]) -> bool:
+    """Whether it is the failure in the text, and not another that the target happens to have."""
+    sighting = causes[0].sighting
+    is_suggested = any(one.rule.name == finding.rule for one in causes)
+    if finding.severity != "error" or finding.is_about_gpu:
+        return is_suggested and finding.is_about_gpu and finding.severity != "note"
+    names = sighting.reading.names
+    words = " ".join((finding.summary, *finding.evidence))
+    if any(names[key] in words for key in ("library", "symbol") if key in names):
+        return True
+    packages = {one.package for one in sighting.frames if one.package}
+    packages.update(names["module"].split(".")[:1] if "module" in names else ())
+    if not packages:
+        return is_suggested and "library" not in names
+    environment = survey.environment
+    known = (*environment.distributions, *environment.moved_aside)
+    owners = {one.name for one in known if one.top_level & packages}
+    return bool((finding.broken | finding.missing) & (owners | packages))

@@ -1,0 +1,41 @@
+"""Takes out of a text what tells who the user is, or would let others act as them."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from fixenv.model.secrets import without_credentials
+
+_USER, _MASK = "<user>", "****"
+_HOMES = re.compile(
+    r"(?i)[A-Z]:[\\/]+(?:Users|Documents and Settings)[\\/]+(?:[^\\/\n\"':;|]+(?=[\\/])|[\w.~-]+)"
+    r"|(?<![\w.~-])(?:/mnt/[a-z]/Users/[^/\n\"':;|]+(?=/)|(?:/var|/usr)?/(?:home\d*|Users)/[\w.@$-]+)"
+)
+_SECRET_NAME = r"(?:token(?!iz)|secret|passw(?:or)?d|credentials?|(?:api|access|private)[_-]?key)"
+_ASSIGNED = re.compile(
+    rf"(?i)({_SECRET_NAME}\w{{0,30}}[\"']?(?: ?= ?|: )[\"']?|\bBearer |Authorization: Basic )"
+    r"[^\s\"',;]+"
+)
+_TOKEN = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-|sk-|AKIA)[\w-]{16,}")
+# Accounts that images come with. They name nobody, and are words with other uses.
+_NOBODY = frozenset({"root", "user", "admin", "app", "test", "runner", "ubuntu", "python", "conda"})
+_SHORTEST_SECRET = 8
+
+
+def redact(text: str, variables: Mapping[str, str], packages: Collection[str] = ()) -> str:
+    """`packages` are names that must stay readable, even if the user shares one."""
+    for name, value in variables.items():
+        if len(value) >= _SHORTEST_SECRET and re.search(f"(?i){_SECRET_NAME}|_KEY$", name):
+            text = text.replace(value, _MASK)
+    text = _TOKEN.sub(_MASK, _ASSIGNED.sub(rf"\1{_MASK}", without_credentials(text)))
+    homes = [variables.get(name, "").rstrip("\\/") for name in ("HOME", "USERPROFILE", "REAL_HOME")]
+    for home in sorted(filter(None, homes), key=len, reverse=True):
+        text = re.sub(rf"(?i)(?<![\w.~-]){re.escape(home)}(?![\w-]|\.\w)", "~", text)
+    text = _HOMES.sub("~", text)
+    users = {variables.get(name, "") for name in ("USER", "LOGNAME", "USERNAME", "SUDO_USER")}
+    for user in sorted(users - {""}, key=len, reverse=True):
+        if user.lower() in _NOBODY or user.lower() in packages:
+            continue
+        # A very short name is taken only as a folder: as a word, it could be anything.
+        edges = (r"(?<=[\\/])", r"(?![\w.-])") if len(user) < 3 else ("(?<![a-z<])", "(?![a-z])")
+        text = re.sub(f"(?i){re.escape(user).join(edges)}", _USER, text)
+    return text
