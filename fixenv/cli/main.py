@@ -6,6 +6,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 from fixenv.cli.arguments import build_parser
@@ -21,6 +22,9 @@ EXIT_CODES = {
     "listed": 0,
     "cleaned": 0,
     "nothing-to-clean": 0,
+    "explained": 0,
+    "shown": 0,
+    "unexplained": 1,
     "broken": 1,
     "no-repair": 1,
     "partial": 1,
@@ -83,7 +87,10 @@ def main(words: Sequence[str]) -> int:
         _require_working_folder()
         from fixenv.cli.commands import COMMANDS
 
-        outcome = COMMANDS[arguments.command](arguments, console, document)
+        # The others each have a module of their name, which only they pay for.
+        name = arguments.command
+        command = COMMANDS.get(name) or getattr(import_module(f"fixenv.cli.{name}"), name)
+        outcome = command(arguments, console, document)
     except KeyboardInterrupt:
         console.say("Interrupted.", to=sys.stderr)
         outcome = "interrupted"
