@@ -1,0 +1,63 @@
+import dataclasses
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import fixenv
+from tests.support.driving import clean_variables, run_program
+
+
+def test_importing_loads_nothing_else(tmp_path):
+    code = "import sys; old = {*sys.modules}; import fixenv; print({*sys.modules} - old)"
+    result = run_program([sys.executable, "-c", code], clean_variables(), tmp_path)
+    assert result.output == "{'fixenv'}\n"
+    assert Path(fixenv.__file__).with_name("py.typed").exists()
+    assert all(getattr(fixenv, name) for name in fixenv.__all__)
+    assert not hasattr(fixenv, "repair")
+
+
+def test_the_default_target_is_the_running_interpreter(monkeypatch, lab):
+    monkeypatch.setenv("VIRTUAL_ENV", "/elsewhere")
+    monkeypatch.setattr(sys, "executable", str(lab.python))
+    diagnosis = fixenv.diagnose()
+    assert (diagnosis.prefix, diagnosis.is_healthy) == (str(lab.prefix), True)
+    assert str(fixenv.plan()) == "Nothing to repair."
+
+
+def test_a_plan_from_any_thread_prints_and_changes_nothing(mismatched, monkeypatch, capfd):
+    for name in os.environ.keys() - mismatched.variables.keys():
+        monkeypatch.delenv(name)
+    for name, value in mismatched.variables.items():
+        monkeypatch.setenv(name, value)
+    before = mismatched.snapshot()
+    capfd.readouterr()
+    with ThreadPoolExecutor() as pool:
+        plan = pool.submit(fixenv.plan, prefix=mismatched.prefix, imports="addon").result()
+    assert capfd.readouterr() == ("", "")
+    assert mismatched.snapshot() == before
+    assert not (mismatched.prefix / ".fixenv").exists()
+    assert [step.action for step in plan.steps] == ["remove", "install", "verify"]
+    assert str(plan.diagnosis).startswith("error[extension-mismatch] addon 1.0")
+    assert plan in {plan}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        plan.diagnosis.errors[0].rule = ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"python": "/no/such/python"}, "does not exist"),
+        ({"python": sys.executable, "prefix": sys.prefix}, "both name the target"),
+        ({"imports": ["os; exit()"]}, "not a module name"),
+        ({"timeout": 0}, "above 0"),
+        ({"allow": ["everything"]}, "does not know 'everything'"),
+        ({"mirrors": {"nobody": "."}}, "does not know 'nobody'"),
+        ({"find_links": ["nowhere"]}, "does not exist"),
+    ],
+)
+def test_bad_arguments(arguments, words):
+    with pytest.raises(fixenv.FixenvError, match=words):
+        fixenv.plan(**arguments)
