@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast, get_args
 
 from packaging.utils import canonicalize_name
@@ -105,6 +105,7 @@ def diagnose(
     timeout: float = 120.0,
 ) -> Diagnosis:
     """Find what is wrong with an environment: by default, the running interpreter's."""
+    _pass_failure_on()
     with _own_errors():
         options = DiagnosisOptions(static, deep, _several(imports), time_limit=timeout)
         examiner = _examiner(python, prefix, options)
@@ -127,6 +128,7 @@ def plan(
     """Work out what `fixenv repair` would do. It may download wheels, into fixenv's own cache."""
     from fixenv.workflow.repair import repair
 
+    _pass_failure_on()
     with _own_errors():
         judged = DiagnosisOptions(False, deep, _several(imports), time_limit=timeout)
         examiner = _examiner(python, prefix, judged)
@@ -163,6 +165,17 @@ def _own_errors() -> Iterator[None]:
         raise FixenvError(str(error), "Check the permissions and free space there.") from error
 
 
+def _is_in_probe() -> bool:
+    """A package that calls fixenv from its own import would otherwise start probes without end."""
+    return any(one.endswith(os.path.join("fixenv", "child", "probe.py")) for one in sys.orig_argv)
+
+
+def _pass_failure_on() -> None:
+    """A probe wants the failure that a package is handling, not the package's account of it."""
+    if _is_in_probe() and (failure := sys.exc_info()[1]):
+        raise failure
+
+
 def _several(values: Iterable[_Path] | _Path) -> tuple[str, ...]:
     """A lone string is one value, not its letters."""
     given = [values] if isinstance(values, str | os.PathLike) else values
@@ -186,6 +199,8 @@ def _examiner(python: _Path | None, prefix: _Path | None, options: DiagnosisOpti
     else:
         target = find_target(variables, prefix=os.fspath(prefix))
     catalog = load_catalog(own_recipe_folder(variables))
+    if _is_in_probe():
+        options = replace(options, static=True, imports=())
     return Examiner(target, variables, catalog, options, _Nobody())
 
 

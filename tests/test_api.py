@@ -1,4 +1,5 @@
 import dataclasses
+import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,26 @@ def test_a_plan_from_any_thread_prints_and_changes_nothing(mismatched, monkeypat
     assert plan in {plan}
     with pytest.raises(dataclasses.FrozenInstanceError):
         plan.diagnosis.errors[0].rule = ""
+
+
+def test_a_package_can_explain_its_own_failure(lab):
+    code = """
+import os
+os.environ["DEPTH"] = os.environ.get("DEPTH", "") + "."
+assert len(os.environ["DEPTH"]) < 3, "the probes do not end"
+try:
+    import absent
+except ImportError:
+    import fixenv
+    print(fixenv.diagnose(imports=["tool"]))
+"""
+    lab.unpack(("tool", "1", {"tool.py": code}), requires=["absent"])
+    # The target gets what a diagnosis needs, and nothing else of ours.
+    names = ["fixenv", "packaging", *["tomli"] * (sys.version_info < (3, 11))]
+    for module in map(importlib.import_module, names):
+        (lab.site / module.__name__).symlink_to(Path(module.__file__).parent)
+    result = lab.run("import tool")
+    assert result.output.startswith("error[requirement-unmet] tool 1"), result.output
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def explain(arguments: Namespace, console: Console, document: Document) -> str:
     )
     causes = checked.causes if checked else causes
     explanations.show_causes(console, causes, checked)
-    lead, command = _next_step(arguments, causes[0], checked)
+    decisive = next((one for one in causes if one.is_confirmed), causes[0])
+    lead, command = _next_step(arguments, decisive, checked)
     explanations.show_next(console, lead, command)
     document.update(
         line=sighting.line,
@@ -134,7 +135,6 @@ def _is_named(arguments: Namespace) -> bool:
 def _next_step(arguments: Namespace, cause: Cause, checked: Check | None) -> tuple[str, str]:
     """A sentence, and the command that it introduces."""
     if checked and cause.findings:
-        flags = [word for module in checked.imports for word in ("--import", module)]
         if any(one.remedies for one in cause.findings):
             is_gpu = cause.findings[0].is_about_gpu
             command = _again(arguments, cause.rule.command if is_gpu else "repair")
@@ -142,7 +142,7 @@ def _next_step(arguments: Namespace, cause: Cause, checked: Check | None) -> tup
         else:
             command = _again(arguments, "diagnose")
             lead = "fixenv has no repair for this. Once you have dealt with it, check with:"
-        return lead, f"{command} {command_line(flags)}".rstrip()
+        return lead, _importing(command, checked.imports)
     if checked and checked.absent:
         return _supplying(arguments, checked)
     origin = checked.elsewhere if checked else None
@@ -153,15 +153,19 @@ def _next_step(arguments: Namespace, cause: Cause, checked: Check | None) -> tup
     if origin and origin.is_here:
         lead = "Run this for the environment that the error came from:"
         return lead, command_line([*words, "--prefix", origin.place])
-    if checked and cause.proof:
+    if checked and cause.is_confirmed:
         python = checked.diagnosis.survey.environment.interpreter.executable
         return "Start the program, or its Jupyter kernel, with this Python:", command_line([python])
     if checked and not origin:
         lead = "If it still happens, run this from the shell or job where it does:"
-        flags = [word for module in checked.imports for word in ("--import", module)]
-        return lead, f"{_again(arguments, 'diagnose --deep')} {command_line(flags)}".rstrip()
+        return lead, _importing(_again(arguments, "diagnose --deep"), checked.imports)
     command = command_line(words) if origin else _again(arguments, " ".join(words[1:]))
     return "Run this in the environment where the error happened:", command
+
+
+def _importing(command: str, modules: Sequence[str]) -> str:
+    needed = [one for one in modules if not any(m.startswith(f"{one}.") for m in modules)]
+    return " ".join([command, *(command_line(["--import", one]) for one in needed)])
 
 
 def _supplying(arguments: Namespace, checked: Check) -> tuple[str, str]:
@@ -171,7 +175,7 @@ def _supplying(arguments: Namespace, checked: Check) -> tuple[str, str]:
     providers += [one.names[0] for one in survey.catalog.package if one.modules == (module,)]
     if not providers:
         lead = f"Install the package that provides {module}, and then check with:"
-        return lead, f"{_again(arguments, 'diagnose')} {command_line(['--import', module])}"
+        return lead, _importing(_again(arguments, "diagnose"), [module])
     python = survey.environment.interpreter.executable
     has_pip = "pip" in survey.environment.active
     installer = (

@@ -50,7 +50,9 @@ def show_line(console: Console, sighting: Sighting, scan: Scan, catalog: Catalog
             facts += [
                 f"About {names['library']}: {one}" for one in [provided or library.advice] if one
             ]
-    if scan.last_error and not any(one.line in scan.last_error for one in scan.sightings):
+    # An error that ends in a colon goes on in the lines below it.
+    is_whole = scan.last_error and not scan.last_error.endswith(":")
+    if is_whole and not any(one.line in scan.last_error for one in scan.sightings):
         facts.append(
             f"The text ends with an error that may be unrelated: {shortened(scan.last_error)}"
         )
@@ -66,23 +68,25 @@ def show_causes(console: Console, causes: Sequence[Cause], checked: Check | None
     confirmed = [one for one in causes if one.is_confirmed]
     for cause in confirmed:
         text.show_findings(console, cause.findings, with_advice=True)
-        if cause.proof:
+        if cause.remark:
             console.say()
-            console.say(f" {cause.proof}", lead=f"error[{cause.rule.name}]", style="error")
-    if not confirmed:
+            console.say(f" {cause.remark}", lead=f"error[{cause.rule.name}]", style="error")
+    if not causes[0].is_confirmed:
         console.say()
-        title = "This environment does not show that fault. " if checked else ""
+        title = "This environment does not show that fault. " if checked and not confirmed else ""
         console.say(f"{title}Likely causes, going by the text:")
-        for number, cause in enumerate(causes, 1):
+        for number, cause in enumerate((one for one in causes if not one.is_confirmed), 1):
             is_apart = cause.sighting is not causes[0].sighting
             where = f" (line {cause.sighting.number:,})" if is_apart else ""
             console.say(where, lead=f"{number}. {cause.rule.name}", style="strong", indent=2)
-            _paragraph(console, cause.rule.gist, 5)
+            _paragraph(console, cause.summary, 5)
         console.say(f"`fixenv explain {causes[0].rule.name}` says more.")
     shown = [finding for cause in confirmed for finding in cause.findings]
     if others := [one for one in checked.diagnosis.errors if one not in shown] if checked else []:
         console.say()
-        console.say(f"It has {count(len(others), 'other error')}, which `fixenv diagnose` lists.")
+        console.say(
+            f"This environment has {count(len(others), 'error')} that the text does not show."
+        )
 
 
 def show_next(console: Console, lead: str, command: str) -> None:
@@ -110,7 +114,7 @@ def cause_document(cause: Cause, *, is_checked: bool) -> Document:
     finding = next(iter(cause.findings), None)
     return {
         "rule": cause.rule.name,
-        "summary": finding.summary if finding else cause.proof or cause.rule.gist,
+        "summary": cause.summary,
         "confirmed": cause.is_confirmed if is_checked else None,
         "distribution": finding and finding.distribution,
         "line": cause.sighting.line,

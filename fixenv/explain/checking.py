@@ -30,30 +30,37 @@ def check(examiner: Examiner, survey: Survey, causes: Sequence[Cause]) -> Check:
     imports = tuple(dict.fromkeys((*examiner.options.imports, *_to_import(survey, sighting))))
     examiner = replace(examiner, options=replace(examiner.options, imports=imports))
     diagnosis = examiner.diagnose(survey)
-    related = [one for one in diagnosis.findings if _is_related(survey, one, causes)]
-    by_rule = {one.rule.name: one for one in causes}
-
-    def confirm(name: str, *findings: Finding, proof: str = "") -> None:
-        cause = by_rule.get(name) or Cause(RULE_NAMED[name], sighting)
-        by_rule[name] = replace(cause, findings=(*cause.findings, *findings), proof=proof)
-
-    for finding in related:
-        confirm(finding.rule, finding)
     is_other = is_foreign(sighting.frames, survey.environment.interpreter)
     elsewhere, absent = origin_of(sighting.frames) if is_other else None, ""
+    by_rule = {one.rule.name: one for one in causes}
+    related = [
+        one
+        for one in diagnosis.findings
+        if _is_related(survey, one, causes) and (one.rule in by_rule or not is_other)
+    ]
+
+    def add(name: str, *findings: Finding, remark: str = "", is_proved: bool = True) -> None:
+        cause = by_rule.get(name) or Cause(RULE_NAMED[name], sighting)
+        findings = (*cause.findings, *findings)
+        by_rule[name] = Cause(cause.rule, cause.sighting, is_proved, findings, remark)
+
+    for finding in related:
+        add(finding.rule, finding)
     missed = sighting.reading.names.get("module", "") if "No module named" in sighting.line else ""
-    if related:
-        pass
-    elif elsewhere and elsewhere.is_here:
-        confirm("wrong-interpreter", proof=f"The program ran in {elsewhere.place}, not here.")
-    elif missed and _owners(survey, missed) and missed in imports:
-        confirm("wrong-interpreter", proof=f"{missed} imports here, so another Python ran this.")
-    elif elsewhere:
-        confirm("wrong-interpreter")
-    elif missed and not _owners(survey, missed.partition(".")[0]):
+    works_here = missed in imports and not related
+    if elsewhere and not any(one.rule == "wrong-interpreter" for one in related):
+        is_proved = works_here or (elsewhere.is_here and not related)
+        remark = f"The program ran in {elsewhere.place}, not in this environment."
+        add("wrong-interpreter", remark=remark, is_proved=is_proved)
+    elif works_here:
+        add("wrong-interpreter", remark=f"{missed} imports here, so another Python ran this.")
+    elif missed and not related and not _owners(survey, missed.partition(".")[0]):
         absent = missed.partition(".")[0]
-        confirm("requirement-unmet", proof=f"No package that is installed here provides {absent}.")
-    ordered = sorted(by_rule.values(), key=lambda one: not one.is_confirmed)
+        add("requirement-unmet", remark=f"No package that is installed here provides {absent}.")
+    # That the import fails here too is no cause, so it does not displace what the text suggests.
+    ordered = sorted(
+        by_rule.values(), key=lambda one: not one.is_confirmed or one.rule.name == "import-failed"
+    )
     return Check(tuple(ordered), diagnosis, imports, elsewhere, absent)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|.", re.DOTALL)
 _DIGITS = b"0123456789"
-_MOST_HITS = 64
+_MOST_HITS = 20
 
 
 def cues_of(pattern: str) -> tuple[bytes, ...]:

@@ -22,14 +22,15 @@ _WARNING_COST, _DISTANCE_COST = 50, 30
 class Cause:
     rule: Rule
     sighting: Sighting
+    is_confirmed: bool = False
     findings: tuple[Finding, ...] = ()
     """What confirms it in the target."""
-    proof: str = ""
-    """What confirms it, where that is no finding."""
+    remark: str = ""
+    """What the target showed, where that is no finding."""
 
     @property
-    def is_confirmed(self) -> bool:
-        return bool(self.findings or self.proof)
+    def summary(self) -> str:
+        return self.findings[0].summary if self.findings else self.remark or self.rule.gist
 
 
 def rank(sightings: Sequence[Sighting]) -> tuple[Cause, ...]:

@@ -14,6 +14,7 @@ _PREFIX = re.compile(
       | [\w.-]+[ ]+\|[ ]                                                     # docker compose
       | \[(?:rank|default)\d+\]:[ ]?
       | \(\w+[ ]pid=\d+[^)]*\)[ ]
+      | [ ]*[>|][ ](?![ ]+raise)                                             # quoted
       | E[ ]{3,}                                                             # pytest
       | python[\d.]*(?:\.exe)?[ ]:[ ]                                        # PowerShell
     )*""",
@@ -25,6 +26,8 @@ _SOURCE = re.compile(
 )
 _JSON = re.compile(r'\s*(?:\{?"\w+": ?)"|\s*"(?=.*",?$)')
 _JSON_ESCAPE = re.compile(r"\\(u[0-9a-f]{4}|.)")
+# What is copied from a notebook in VS Code has each path and line number as a Markdown link.
+_LINK = re.compile(r"\[([^][]+)\]\((?:file|vscode-[\w-]+|https)://?[^)]*\)")
 _START = "Traceback (most recent call last)"
 _FRAME = re.compile(r'File "[^"]+", line |\.py(?::\d+| in )|Cell In ?\[|<ipython-input|Input In \[')
 _TOP_OF_FILE = re.compile(r"<module>|<cell line|Cell In|^File .*\.py:\d+$")
@@ -52,6 +55,7 @@ def bare_lines(line: str) -> list[str]:
     """Without what a CI service or a launcher puts in front. A line of JSON may hold several."""
     if start := _JSON.match(line):
         line = _JSON_ESCAPE.sub(_unescaped, line[start.end() :].rstrip().rstrip(",}").rstrip('"'))
+    line = _LINK.sub(r"\1", line)
     return [_PREFIX.sub("", one, count=1).rstrip() for one in re.split("[\r\n]", line)]
 
 

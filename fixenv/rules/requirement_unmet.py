@@ -180,8 +180,15 @@ RULE = Rule(
             (
                 r"DistributionNotFound: ",
                 r"VersionConflict: ",
+                r"Please (?:install|upgrade to) [\w-]+ ?[<>=]=? ?\d",
                 r"No package metadata was found for ",
                 r"is required for a normal functioning of this module",
+            ),
+        ),
+        # pip says these of many environments that work.
+        Sign(
+            POSSIBLE,
+            (
                 r" requires \S+.*, but you(?: have|'ll have) .*incompatible",
                 r" requires \S+.*, which is not installed",
                 r" has requirement \S+.*, but you",

@@ -53,6 +53,7 @@ NO_LIBRARY = (
     rf"{_LIBRARY} is not found or cannot be loaded",
     rf"{_LIBRARY}\S* not found in the system path",
     rf"because {_LIBRARY} was not found",
+    r"\): image not found",
     r"\[WinError 126\]",
     r"LoadLibrary failed with error 126",
     r"Could not find module '[^']+\.(?:dll|pyd)'",

@@ -39,7 +39,7 @@ def test_a_traceback_leads_to_the_command_that_cures_it(mismatched):
 
     unrelated = explained(lab, "ImportError: libelse.so.2: cannot open shared object file")
     assert verdicts(unrelated) == [("library-missing", False), ("library-off-path", False)]
-    assert "1 other error" in unrelated.stderr
+    assert "1 error that the text does not show" in unrelated.stderr
 
     repair = [*FIXENV, *shlex.split(command)[1:], "--yes", "--offline"]
     assert run_program(repair, lab.variables, lab.folder).code == 0
@@ -65,6 +65,13 @@ def test_a_module_that_is_here_was_missed_by_another_python(lab):
     result = explained(lab, "ModuleNotFoundError: No module named 'tool'")
     assert verdicts(result)[0] == ("wrong-interpreter", True)
     assert result.json["next_command"] == str(lab.python)
+
+
+def test_a_failure_with_no_finding_of_its_own_keeps_what_the_text_suggests(lab):
+    lab.unpack(("hub", "2", {"hub/__init__.py": ""}))
+    lab.unpack(("tool", "1", {"tool/__init__.py": "from hub import fetch"}))
+    found = verdicts(explained(lab, lab.run("import tool").stderr))
+    assert (found[0], found[-1]) == (("requirement-unmet", False), ("import-failed", True))
 
 
 def test_a_traceback_from_another_machine_keeps_its_own_cause(lab):
