@@ -110,21 +110,10 @@ def test_the_demo_asks_at_a_terminal(scripts):
     assert demo.wait() == 0
 
 
-@needs_downloads
-def test_the_benchmark_measures_the_import_and_refuses_one_that_fails(scripts, venv):
-    words = (scripts / "benchmark.py", "--prefix", venv, "--runs", "1")
-    done = start(*words, cwd=venv.parent)
-    assert done.returncode == 2
-    assert "No module named 'torch'" in done.stderr
-
-    site = next(venv.glob("lib/python*/site-packages"))
-    (site / "torch.py").write_text("import time\nheld = b'x' * 200_000_000\ntime.sleep(0.5)\n")
-    table = start(*words, cwd=venv.parent).stdout
-    rows = re.findall(r"`(.+)` \| ([\d.]+) s .* (\d+) MB", table)
-    figures = {title: (float(seconds), int(size)) for title, seconds, size in rows}
-    assert figures["import torch"][0] >= 0.5
-    assert figures["import torch"][1] >= 200 > figures["fixenv diagnose --static"][1]
-    assert [path.name for path in site.iterdir()] == ["torch.py"]
+def test_the_benchmark_prints_the_ratio_of_what_it_measured():
+    done = start("-m", "tests.benchmark", "start", "--runs", "1", cwd=Path(__file__).parents[1])
+    ours, theirs, ratio = re.search(r"([\d.]+) s, .* ([\d.]+) s \| ([\d.]+)", done.stdout).groups()
+    assert float(ratio) == pytest.approx(float(ours) / float(theirs), rel=0.03)
 
 
 @needs_downloads

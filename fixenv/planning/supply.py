@@ -1,5 +1,6 @@
 """Which sources to ask for a distribution, and in what order to try their wheels."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from fixenv.environment.survey import Survey
 from fixenv.installers.building import Builder
 from fixenv.installers.conda import Conda
 from fixenv.installers.conda_program import find_program
-from fixenv.installers.finder import Finder, Link
+from fixenv.installers.finder import Finder, Link, UnusableWheelError
 from fixenv.installers.pip_process import finding_variables
 from fixenv.installers.sources import (
     Source,
@@ -98,8 +99,10 @@ class Supply:
         links = [
             one for listing in listings for one in listing.links if one.version in tool.specifier
         ]
-        if newest := max(links, key=lambda link: link.version, default=None):
-            return self.finder.fetch(newest) or ""
+        # Some indexes do not say which Pythons a wheel is for, so only fetching it tells.
+        for link in sorted(links, key=lambda link: link.version, reverse=True):
+            with contextlib.suppress(UnusableWheelError):
+                return self.finder.fetch(link) or ""
         is_outage = any(listing.outages for listing in listings)
         raise (SourceUnreachableError if is_outage else FixenvError)(
             f"no {tool} for Python {self._environment.interpreter.version_text} is at hand",

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from fixenv.model.findings import Finding
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.remedies import another_release
-from fixenv.rules.rule import Rule
+from fixenv.rules.rule import SURE, Rule, Sign
 from fixenv.rules.wording import describe_faults
 
 
@@ -35,4 +35,5 @@ RULE = Rule(
     symptom="ImportError: libctranslate2.so.4: cannot enable executable stack as shared object "
     "requires: Invalid argument",
     repair="Installs the nearest later release without the mark. The file is never patched.",
+    signs=(Sign(SURE, (r"cannot enable executable stack",)),),
 )

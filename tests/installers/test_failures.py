@@ -193,5 +193,5 @@ def test_a_page_with_a_release_for_another_python(site, new_finder):
     """pip logs that at a level of its own."""
     page = b'<a href="/demo-2.0-py3-none-any.whl" data-requires-python="&gt;=4">2.0</a>'
     page += b'<a href="/demo-1.0-py3-none-any.whl">1.0</a>'
-    site.routes[PAGE] = body(page, content_type="text/html")
+    site.answers[PAGE] = body(page, content_type="text/html")
     assert str(only_link(new_finder()).version) == "1.0"

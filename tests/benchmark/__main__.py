@@ -1,0 +1,41 @@
+"""Prints the tables of docs/measurements.md. Run it on an idle machine."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from tests.benchmark import rivals, speed
+from tests.real.cases import CASES
+
+SPEEDS = {
+    one.__name__: one
+    for one in (speed.start, speed.diagnose, speed.repair, speed.undo, speed.scale)
+}
+BROKEN = [name for name, case in CASES.items() if "error" in case]
+
+
+def main():
+    parser = argparse.ArgumentParser("benchmark.py", description=__doc__)
+    known = [*SPEEDS, "rivals", *BROKEN]
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}; or all")
+    parser.add_argument("--runs", metavar="N", type=int, default=5, help="of each command (5)")
+    arguments = parser.parse_args()
+    names = arguments.names or [*SPEEDS, "rivals"]
+    if unknown := set(names) - set(known):
+        parser.error(f"there is no measurement {min(unknown)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    if set(names) & set(SPEEDS):
+        print("| fixenv | Takes | Beside | Takes | Ratio | Target |\n|---|---|---|---|---|---|")
+    for name in filter(SPEEDS.get, names):
+        with tempfile.TemporaryDirectory(prefix="fixenv-benchmark-") as folder:
+            print(*SPEEDS[name](Path(folder), arguments.runs), sep="\n", flush=True)
+    if cases := [name for name in BROKEN if name in names or "rivals" in names]:
+        print(f"\n{rivals.HEADER}\n|---|---|---|---|---|")
+        with tempfile.TemporaryDirectory(prefix="fixenv-benchmark-") as folder:
+            for line in rivals.notices(Path(folder), cases):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

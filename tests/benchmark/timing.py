@@ -1,0 +1,53 @@
+"""Times commands side by side."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from typing import NamedTuple
+
+
+class Sample(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def timed(target, *commands, codes=(0,)):
+    """Run commands in turn. The peak is that of the largest single process."""
+    # Programs have their bytecode in daily use.
+    variables = {k: v for k, v in target.variables.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    started, peak = time.perf_counter(), 0
+    for command in commands:
+        with tempfile.TemporaryFile() as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            child = subprocess.Popen(
+                [*map(str, command)], cwd=target.folder, env=variables, **streams
+            )
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
+            output.seek(0)
+            assert child.returncode in codes, f"{command} failed:\n{output.read().decode()}"
+        peak = max(peak, usage.ru_maxrss)
+    return Sample(time.perf_counter() - started, peak * 1024 / 1e6)
+
+
+def side_by_side(runs, *subjects):
+    """They take turns, so that other load falls on all. The first round only warms the caches."""
+    rounds = [[subject() for subject in subjects] for _ in range(runs + 1)][1:]
+    return [
+        Sample(
+            statistics.median(one.seconds for one in samples), max(one.megabytes for one in samples)
+        )
+        for samples in zip(*rounds, strict=True)
+    ]
+
+
+def row(work, ours, other, theirs, target):
+    ratio = ours.seconds / theirs.seconds
+    cells = (
+        *(work, f"{ours.seconds:.3g} s, {ours.megabytes:.0f} MB", other, f"{theirs.seconds:.3g} s"),
+        f"{ratio:.2f}",
+        f"{target}" if ratio <= target else f"{target}, missed",
+    )
+    return f"| {' | '.join(cells)} |"
