@@ -127,6 +127,6 @@ def _ending(status: int | None, time_limit: float) -> str:
         return f"it did not finish within {time_limit:g} s"
     if status < 0:
         return f"Python was killed by a signal: {signal.strsignal(-status) or -status}"
-    if status >= 0xC0000000:
+    if status >= 0x80000000:
         return f"Python crashed with exception {status:#x}"
     return f"it ended the process, with status {status}"

@@ -8,8 +8,8 @@ from fixenv.model.findings import AddPreload, Finding
 from fixenv.model.hooks import Preload
 from fixenv.model.loading import windows_error
 from fixenv.model.probes import ProbeResult
-from fixenv.rules.dll_tracing import chain_of, unstarted_file
-from fixenv.rules.evidence import Evidence, grouped
+from fixenv.rules.dll_tracing import chain_of, to_trace, unstarted_file
+from fixenv.rules.evidence import Evidence
 from fixenv.rules.preloading import modules_of
 from fixenv.rules.providers import name_libraries, recipes_for
 from fixenv.rules.rebuilding import is_extension, needs_another_build
@@ -18,16 +18,12 @@ from fixenv.rules.rule import DLL_FAILED, FAINT, SURE, Rule, Sign
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    failures = [one for one in evidence.failures if unstarted_file(one)]
-    owner_of = evidence.environment.owner_of
-    for owner, group in grouped(failures, lambda one: owner_of(unstarted_file(one))).items():
-        failure = next(
-            (one for one in group if owner and one.probe.subject == owner.name), group[0]
-        )
+    for path, failure in to_trace(evidence.survey, evidence.failures).items():
+        owner = evidence.environment.owner_of(path)
         subject = evidence.environment.active.get(failure.probe.subject)
         if user := (owner if owner and not owner.is_library_only else subject):
-            finding = _finding(evidence, user, failure)
-            yield replace(finding, affected=tuple(one.probe.subject for one in group))
+            alike = (one.probe.subject for one in evidence.failures if unstarted_file(one) == path)
+            yield replace(_finding(evidence, user, failure), affected=tuple(alike))
 
 
 def _finding(evidence: Evidence, user: Distribution, failure: ProbeResult) -> Finding:

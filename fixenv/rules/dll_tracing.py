@@ -1,6 +1,6 @@
 """The probes that find which DLL fails to start. Windows names only the one that was asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fixenv.environment.survey import Survey
@@ -21,6 +21,17 @@ def unstarted_file(result: ProbeResult) -> str:
         if windows_error(message) in _INIT_ERRORS or (is_fatal and path.endswith((".dll", ".pyd"))):
             return path
     return ""
+
+
+def to_trace(survey: Survey, results: Iterable[ProbeResult]) -> dict[str, ProbeResult]:
+    """One failure for each file that does not start: that of its own package, if there is one."""
+    chosen: dict[str, ProbeResult] = {}
+    for result in results:
+        owner = survey.environment.owner_of(path) if (path := unstarted_file(result)) else None
+        is_own = owner and owner.name == result.probe.subject and result.probe.launch == "caller"
+        if path and (path not in chosen or is_own):
+            chosen[path] = result
+    return chosen
 
 
 def chain_of(survey: Survey, result: ProbeResult) -> list[str]:

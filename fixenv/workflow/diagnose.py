@@ -17,7 +17,7 @@ from fixenv.model.options import DiagnosisOptions
 from fixenv.model.probes import Probe, ProbeResult
 from fixenv.model.progress import Progress
 from fixenv.model.text import listing
-from fixenv.rules.dll_tracing import chain_probe, trial_probes
+from fixenv.rules.dll_tracing import chain_probe, to_trace, trial_probes
 from fixenv.rules.duplicate_runtime import is_clash, joint_probes
 from fixenv.rules.judging import Diagnosis, judge
 from fixenv.rules.questions import (
@@ -85,7 +85,8 @@ class Examiner:
         found.update((one.probe, one) for one in run(one for one in probes if one not in found))
         results = [found[probe] for probe in probes]
         results += run(bare_probes(survey, results))
-        results = [self._traced(survey, result) for result in results]
+        chosen = to_trace(survey, results).values()
+        results = [self._traced(survey, one) if one in chosen else one for one in results]
         results += [one for one in run(joint_probes(survey, probes)) if is_clash(survey, one)]
         results += run(gpu_probes(survey, is_proof=any(map(self.catalog.is_anchor, repaired))))
         return judge(survey, results) if results else static
