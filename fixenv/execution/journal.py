@@ -5,6 +5,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -72,7 +73,12 @@ def begin(prefix: Path) -> Journal:
     started = datetime.now().astimezone().isoformat(timespec="seconds")
     journal = Journal(prefix, number, started, "running")
     (journal.folder / "new").mkdir(parents=True)
-    return save(journal)
+    try:
+        _reserve(journal, _SPARE_ROOM)
+        return save(journal)
+    except BaseException:
+        shutil.rmtree(journal.folder, ignore_errors=True)
+        raise
 
 
 def advance(journal: Journal, state: State) -> Journal:
@@ -86,10 +92,7 @@ def advance(journal: Journal, state: State) -> Journal:
 
 def reserve_room(journal: Journal, extra: int = 0) -> None:
     """Hold the space to save the journal once more, when it has grown by `extra` bytes."""
-    wanted = (journal.folder / "journal.json").stat().st_size + extra + _SPARE_ROOM
-    with (journal.folder / _RESERVE).open("ab") as file:
-        # Zeros would take no space where files are compressed.
-        file.write(os.urandom(max(0, wanted - file.tell())))
+    _reserve(journal, (journal.folder / "journal.json").stat().st_size + extra + _SPARE_ROOM)
 
 
 def save(journal: Journal) -> Journal:
@@ -117,6 +120,12 @@ def read_journals(prefix: Path) -> list[Journal]:
     """Every repair of a target, oldest first."""
     folders = (folder for folder in _folders(prefix) if (folder / "journal.json").exists())
     return sorted((_read(prefix, folder) for folder in folders), key=lambda one: one.number)
+
+
+def _reserve(journal: Journal, size: int) -> None:
+    with (journal.folder / _RESERVE).open("ab") as file:
+        # Zeros would take no space where files are compressed.
+        file.write(os.urandom(max(0, size - file.tell())))
 
 
 def _folders(prefix: Path) -> list[Path]:

@@ -57,11 +57,17 @@ def keep(journal: Journal, names: Iterable[str]) -> None:
             # An undo that was cut short may have kept another version already.
             spares = (kept.with_name(f"{kept.name}.{number}") for number in itertools.count(2))
             kept = next(one for one in itertools.chain([kept], spares) if not os.path.lexists(one))
-            try:
-                # A hard link needs no space.
-                os.link(path, kept, follow_symlinks=False)
-            except (OSError, NotImplementedError):
+            # A hard link needs no space, but alters the time by which conda's files are told.
+            if journal.linking is not None or not _linked(path, kept):
                 copy(path, kept)
+
+
+def _linked(path: Path, link: Path) -> bool:
+    try:
+        os.link(path, link, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        return False
+    return True
 
 
 def _changes_to_finished(journal: Journal) -> list[str]:
