@@ -1,0 +1,210 @@
+"""The crash campaign: broken environments, repairs that are killed, and the checks that follow.
+
+Diagnosis and planning change nothing and take most of the time. So one fixenv is held just before
+it takes the lock, and each victim is a fork that carries on from there.
+"""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from fixenv.workflow import repair as workflow
+from tests.support import killing
+from tests.support.conda import CondaLab, from_wheel
+from tests.support.driving import run_program, snapshot
+from tests.support.families import addon, core, helper, needing
+from tests.support.killing import Moment
+from tests.support.lab import Lab
+
+SCENARIOS = ("pip", "conda", "hook", "two-disks")
+PHASES = ("repair", "rollback", "undo")
+_LINK_SCRIPT = """#!/bin/sh
+mkdir -p "$PREFIX/share/made"
+touch "$PREFIX/litter"
+for n in 1 2 3 4 5; do echo x > "$PREFIX/share/made/$n"; sleep 0.02; done
+"""
+# With these the repair has nothing to do after its recovery, whose result can then be compared.
+_NO_FAULTS = ["--ignore=extension-mismatch", "--ignore=library-off-path"]
+
+
+@contextlib.contextmanager
+def other_disk(folder):
+    """A folder on another file system, or None."""
+    shared = "/dev/shm"
+    if not os.access(shared, os.W_OK) or os.stat(shared).st_dev == folder.stat().st_dev:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(dir=shared, prefix="fixenv-") as distant:
+        yield Path(distant)
+
+
+def broken_lab(scenario, folder, distant=None, conda="micromamba"):
+    lab = CondaLab(folder, conda) if scenario == "conda" else Lab(folder)
+    name, version, files = addon("1.1", built_for=2)
+    if scenario == "conda":
+        lab.conda_install(from_wheel(core("2.0")))
+        lab.conda_install(from_wheel(addon("1.0", built_for=1)), depends=["core 1.*"])
+        files = from_wheel((name, version, files))[2]
+        extra = {"bin/.addon-post-link.sh": _LINK_SCRIPT, "share/mine.txt": "theirs"}
+        lab.conda_publish((name, version, {**files, **extra}), depends=["core 2.*"])
+        lab.write("env/share/mine.txt", "mine")
+    elif scenario == "hook":
+        lab.unpack(needing("user", helper()))
+        lab.write("env/lib/libhelper.so.1", helper())
+    else:
+        lab.unpack(core("2.0"))
+        lab.unpack(addon("1.0", built_for=1))
+        lab.publish((name, version, {**files, "mine.py": "theirs = 1"}))
+        lab.write(lab.site / "mine.py", "mine = 1")
+    if scenario == "two-disks":
+        site = lab.site
+        site.symlink_to(shutil.move(site, distant / "site"))
+    return lab
+
+
+def campaign(scenario, folder, *, seed, count, every=1, conda="micromamba"):
+    """Kill at `count` random moments, and at one step in `every`. Gives a row for each kill."""
+    with other_disk(folder) as distant:
+        if scenario == "two-disks" and not distant:
+            return []
+        lab = broken_lab(scenario, folder, distant, conda)
+        places = [lab.prefix, *([distant / "site"] if scenario == "two-disks" else [])]
+        order = {
+            "words": lab.command("repair", "--yes")[3:],
+            "places": [str(place) for place in places],
+            "seed": f"{seed} {scenario}",
+            "count": count,
+            "every": every,
+        }
+        variables = {**lab.variables, "TMPDIR": str(lab.folder)}
+        program = [sys.executable, "-m", "tests.support.crashes", json.dumps(order)]
+        done = run_program(program, variables, lab.folder)
+        assert (lab.folder / "rows.json").exists(), done.output
+        return json.loads((lab.folder / "rows.json").read_text())
+
+
+class _Victim(BaseException):
+    """Takes a fork out of the campaign, and back into the repair that was held."""
+
+
+class _Campaign:
+    def __init__(self, words, places, seed, count, every):
+        self.words, self.places = words, [Path(place) for place in places]
+        self.prefix, self.target = self.places[0], ["--prefix", places[0]]
+        self.random, self.count, self.every = random.Random(seed), count, every
+        self.before = self.state()
+
+    def run(self):
+        self.save("broken")
+        steps = {"repair": self.start("repair", None)[0]}
+        assert self.journal_state() == "applied"
+        self.save("repaired")
+        # The last two steps are the last change and the commit.
+        self.stop_at = len(steps["repair"]) - 2
+        steps.update((phase, self.start(phase, None)[0]) for phase in PHASES[1:])
+        first = {"repair": 0, "rollback": self.stop_at + 1, "undo": 0}
+        gaps = {
+            (phase, number): steps[phase][number + 1].time - steps[phase][number].time
+            for phase in PHASES
+            for number in range(first[phase], len(steps[phase]) - 1)
+        }
+        exact = [
+            (phase, n, None) for phase in PHASES for n in range(first[phase], len(steps[phase]))
+        ]
+        exact = exact[self.random.randrange(self.every) :: self.every]
+        rows = [self.trial(*one) for one in exact]
+        # The long gaps are those in which an installer runs. They get more, but not nearly all.
+        weights = [gap**0.25 for gap in gaps.values()]
+        while sum(row["is_random"] and row["was_killed"] for row in rows) < self.count:
+            [place] = self.random.choices(list(gaps), weights)
+            rows.append(self.trial(*place, self.random.random() * gaps[place]))
+        return rows
+
+    def trial(self, phase, step, delay):
+        moment = Moment(step, delay, with_children=self.random.random() < 0.5)
+        recovery = self.random.choice(["undo", "repair"])
+        was_killed = self.start(phase, moment)[1]
+        state = self.journal_state()
+        is_unfinished = state in ("running", "undoing")
+        row = {"phase": phase, "moment": moment, "is_random": delay is not None, "state": state}
+        row.update(was_killed=was_killed, recovery=recovery if is_unfinished else "undo")
+        row.update(was_changed=self.state() != self.before)
+        return {**row, "problem": self.problem(row["recovery"], is_unfinished)}
+
+    def problem(self, recovery, is_unfinished):
+        # An installer may outlive its fixenv by a moment, so a change gets a second look.
+        for _ in range(2):
+            left = self.state(), self.journal_state()
+            report = killing.command(["diagnose", "--static", *self.target])
+            if ("interrupted_repair" in report) != is_unfinished:
+                return f"diagnose did not tell the state: {report['text']}"
+            if (self.state(), self.journal_state()) == left:
+                break
+        else:
+            return "diagnose changed something"
+        words = [*self.words, *_NO_FAULTS] if recovery == "repair" else ["undo", "-y", *self.target]
+        result = killing.command(words)
+        if result.get("outcome") not in ("healthy", "undone", "nothing-to-undo"):
+            return f"{recovery} failed: {result['text']}"
+        if recovery == "repair" and "has now been rolled back" not in result["text"]:
+            return f"repair did not say that it recovered: {result['text']}"
+        differences = self.state().items() ^ self.before.items()
+        return f"not restored: {sorted(dict(differences))}" if differences else ""
+
+    def start(self, phase, moment):
+        self.restore("repaired" if phase == "undo" else "broken")
+        result = killing.fork_victim(
+            self.prefix, moment, self.stop_at if phase == "rollback" else None
+        )
+        if result is None and phase == "undo":
+            killing.run_and_exit(["undo", "--yes", *self.target])
+        if result is None:
+            raise _Victim
+        return result
+
+    def state(self):
+        return {(n, k): v for n, one in enumerate(self.places) for k, v in snapshot(one).items()}
+
+    def journal_state(self):
+        path = self.prefix / ".fixenv" / "repairs" / "1" / "journal.json"
+        return json.loads(path.read_text())["state"] if path.exists() else "none"
+
+    def save(self, name):
+        for number, place in enumerate(self.places):
+            shutil.copytree(place, f"{name}-{number}", symlinks=True)
+
+    def restore(self, name):
+        for number, place in enumerate(self.places):
+            shutil.rmtree(place)
+            shutil.copytree(f"{name}-{number}", place, symlinks=True)
+
+
+def _conduct(order):
+    locked = workflow.locked
+
+    @contextlib.contextmanager
+    def held(prefix):
+        workflow.locked = locked
+        with contextlib.suppress(_Victim):
+            Path("rows.json").write_text(json.dumps(_Campaign(**order).run()))
+            raise SystemExit
+        try:
+            with locked(prefix):
+                yield
+        finally:
+            # The downloads are shared with the other victims, so this one must not clear up.
+            os._exit(0)
+
+    workflow.locked = held
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    killing.main(order["words"])
+
+
+if __name__ == "__main__":
+    _conduct(json.loads(sys.argv[1]))
