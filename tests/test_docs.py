@@ -76,7 +76,7 @@ def test_every_permission_is_documented():
 
 
 def test_every_journal_state_is_documented():
-    text = section("docs/commands.md", "Undo and the journal")
+    text = section("docs/safety.md", "Undo and the journal")
     assert [state for state in get_args(State) if f"`{state}`" not in text] == []
 
 

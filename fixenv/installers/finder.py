@@ -1,17 +1,22 @@
 """Lists and fetches wheels through pip, which brings the user's certificates, proxy and logins."""
 
+import contextlib
 import json
+import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from fixenv.environment.tags import accepted_tags
 from fixenv.installers.failures import Failure, download_failure, listing_failures
 from fixenv.installers.links import Link, Listing, read_links
 from fixenv.installers.pip_process import target_options
 from fixenv.installers.pip_watching import Transcript, watch_pip
-from fixenv.installers.places import is_local
+from fixenv.installers.places import is_local, local_path
 from fixenv.installers.sources import Source, only_page
 from fixenv.installers.wheel_cache import cache_key, open_wheel_cache
 from fixenv.installers.wheel_metadata import metadata_of_wheel
@@ -107,6 +112,8 @@ class Finder:
         )
 
     def _download(self, link: Link, limit: int | None) -> Failure | None:
+        if is_local(link.url) and not (link.listed_hash or self._variables.get("PIP_CONSTRAINT")):
+            return self._copy(link)
         key = cache_key(link, None)
         path, transcript = self._receive(link, limit, key, stops_if_cached=not key)
         if transcript.was_stopped and not self._exceeds(link, limit):
@@ -123,6 +130,19 @@ class Finder:
         self._files[link], self._sizes[link] = saved[0], saved[0].stat().st_size
         if transcript.wheel and saved == [path]:
             self._cache.store(cache_key(link, transcript.wheel), path)
+        return None
+
+    def _copy(self, link: Link) -> Failure | None:
+        """With no hash or constraint for pip to check, starting it would only cost time."""
+        path = Path(tempfile.mkdtemp(dir=self._folder), link.filename)
+        if not os.access(local_path(link.url), os.R_OK):
+            return Failure("final", "it cannot be read")
+        shutil.copyfile(local_path(link.url), path)
+        with contextlib.suppress(InvalidSpecifier):
+            pythons = SpecifierSet(metadata_of_wheel(str(path)).get("requires_python", ""))
+            if self._interpreter.version_text not in pythons:
+                return Failure("final", "it requires another Python")
+        self._files[link], self._sizes[link] = path, path.stat().st_size
         return None
 
     def _receive(

@@ -17,6 +17,8 @@ def timed(target, *commands, codes=(0,)):
     """Run commands in turn. The peak is that of the largest single process."""
     # Programs have their bytecode in daily use.
     variables = {k: v for k, v in target.variables.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    variables.pop("PIP_CONSTRAINT", None)
+    variables["PIP_CONFIG_FILE"] = os.devnull
     started, peak = time.perf_counter(), 0
     for command in commands:
         with tempfile.TemporaryFile() as output:
