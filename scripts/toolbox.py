@@ -63,6 +63,13 @@ def become(*command: str) -> NoReturn:
     os.execv(command[0], command)
 
 
+def run_test_module(module: str) -> NoReturn:
+    """Become a program that builds its environments with the tests' own tools."""
+    prepare("test")
+    os.chdir(ROOT)
+    become(str(PYTHON), "-m", module, *sys.argv[1:])
+
+
 def _require_supported() -> None:
     if sys.version_info[:2] < _OLDEST_PYTHON:
         version = ".".join(map(str, sys.version_info[:2]))

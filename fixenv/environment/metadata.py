@@ -39,7 +39,7 @@ def parse_record(content: bytes) -> tuple[RecordedFile, ...]:
         for row in csv.reader(io.StringIO(text, newline="")):
             name, digest, size = (*row, "", "", "")[:3]
             # Older installers on Windows wrote its own separator.
-            name = name.replace("\\", "/")
+            name = name if "/" in name else name.replace("\\", "/")
             if name and not name.endswith("/"):
                 is_number = size.isdecimal() and len(size) < 20
                 files.append(RecordedFile(name, digest, int(size) if is_number else None))

@@ -136,12 +136,12 @@ class Finder:
         """With no hash or constraint for pip to check, starting it would only cost time."""
         path = Path(tempfile.mkdtemp(dir=self._folder), link.filename)
         if not os.access(local_path(link.url), os.R_OK):
-            return Failure("final", "it cannot be read")
+            return Failure("it cannot be read", "final")
         shutil.copyfile(local_path(link.url), path)
         with contextlib.suppress(InvalidSpecifier):
             pythons = SpecifierSet(metadata_of_wheel(str(path)).get("requires_python", ""))
             if self._interpreter.version_text not in pythons:
-                return Failure("final", "it requires another Python")
+                return Failure("it requires another Python", "final")
         self._files[link], self._sizes[link] = path, path.stat().st_size
         return None
 

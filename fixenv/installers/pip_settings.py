@@ -52,7 +52,7 @@ def configuration_files(prefix: str, variables: Mapping[str, str], platform: str
     name = "pip.ini" if platform == "win32" else "pip.conf"
     site, named = os.path.join(prefix, name), variables.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
-        return [site]
+        return []
     system, user = _folders(variables, platform)
     folders = (*system, *(() if os.path.exists(named) else user))
     return [*(os.path.join(one, name) for one in folders if os.path.isabs(one)), site, named]

@@ -14,7 +14,7 @@ from fixenv.installers.sources import is_local
 from fixenv.model.conda import CondaRecord, CondaState
 from fixenv.model.distribution import Distribution, parse_version
 from fixenv.model.errors import SourceUnreachableError
-from fixenv.model.hardware import cuda_of, family_of
+from fixenv.model.hardware import cuda_of
 from fixenv.model.options import RepairOptions
 from fixenv.model.plan import InstallStep
 from fixenv.planning import conda_vetting, vetting
@@ -39,9 +39,8 @@ class CondaSearch:
         )
         for spec in _specs_for(draft, quest, old):
             try:
-                specs, drop = _for_backend(draft, quest, spec)
-                names = [old.name] if old else []
-                return self.solve(draft, quest, specs, reconsider=names, drop=drop)
+                names, drop = [old.name] if old else [], _markers_against(draft, quest)
+                return self.solve(draft, quest, [spec], reconsider=names, drop=drop)
             except RejectedError as error:
                 failures.append(error)
                 if error.is_unreachable or self.conda is None:
@@ -181,29 +180,37 @@ def _specs_for(draft: Draft, quest: Quest, old: CondaRecord | None) -> Iterator[
     # Asked for less, a solver on a machine with no driver silently picks the CPU build.
     anchor = draft.survey.anchor
     build = " *cu*" if old and old.is_gpu_build and not (anchor and anchor.backend == "cpu") else ""
-    build = {"cu": " *cu*", "cpu": " *cpu*"}.get(family_of(quest.backend), build)
+    builds = _builds_for(quest.backend) if quest.backend else [build]
     ranges = [str(quest.specifier) or "*"]
     if release and not quest.specifier:
         home, ceiling = release.public, f"{release.major + 1}" if release.major else "1"
         ranges = [f"=={home}", f">{home},<{ceiling}", f"<{home}", f">={ceiling}"]
-    return (f"{name} {versions}{build}" for name in names for versions in ranges)
+    return (
+        f"{name} {versions}{build}" for name in names for versions in ranges for build in builds
+    )
 
 
-def _for_backend(draft: Draft, quest: Quest, spec: str) -> tuple[list[str], list[str]]:
-    """The specs that select the anchor's backend, and the markers that stand against it."""
+def _builds_for(backend: str) -> list[str]:
+    """Patterns for a build string, as conda-forge and as torch's own channel spell CUDA."""
+    if cuda := cuda_of(backend):
+        return [f" *cuda{backend[2:]}*", f" *cuda{cuda}*"]
+    if backend != "cpu":
+        raise RejectedError(f"conda has no builds for {backend}")
+    return [" *cpu*"]
+
+
+def _markers_against(draft: Draft, quest: Quest) -> list[str]:
+    """The installed packages, such as cpuonly, that would keep the anchor from its new backend."""
     anchor = draft.survey.anchor
     if not (anchor and quest.backend and quest.name == anchor.name):
-        return [spec], []
-    cuda, recipe = cuda_of(quest.backend), anchor.recipe
-    if not (cuda or quest.backend == "cpu"):
-        raise RejectedError(f"conda has no builds of {anchor.name} for {quest.backend}")
-    markers = recipe.conda_cpu_markers if cuda else recipe.conda_gpu_markers
-    drop = [
-        one.name
-        for one in _state(draft).records
-        if any(spec_name(marker) == one.name and admits(marker, one) for marker in markers)
+        return []
+    is_cpu, recipe = quest.backend == "cpu", anchor.recipe
+    markers = recipe.conda_gpu_markers if is_cpu else recipe.conda_cpu_markers
+    return [
+        record.name
+        for record in _state(draft).records
+        if any(spec_name(marker) == record.name and admits(marker, record) for marker in markers)
     ]
-    return [spec.replace("*cu*", f"*cu*{quest.backend[2:]}*" if cuda else "*cpu*")], drop
 
 
 def _is_in_place(draft: Draft, record: CondaRecord) -> bool:

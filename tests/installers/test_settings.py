@@ -49,9 +49,12 @@ def test_only_settings_for_finding_are_kept_and_paths_become_absolute(tmp_path, 
     monkeypatch.chdir(tmp_path / "my work")
     lines = "find_links =\n  my wheels\n  http://127.0.0.1/a other\ndefault-timeout = 9\nlog = x"
     write(tmp_path / "pip.conf", f"\ufeff[install]\n{lines}\n")
-    variables = {"PIP_CONFIG_FILE": os.devnull, "PIP_REQUIREMENT": "requirements.txt"}
+    variables = {"PIP_REQUIREMENT": "requirements.txt", "PIP_CONFIG_FILE": os.devnull}
+    assert read_pip_settings(str(tmp_path), variables, "win32") == {"PIP_CONFIG_FILE": os.devnull}
+    # On Windows, no file of this machine's is among those that are read.
+    variables["PIP_CONFIG_FILE"] = str(tmp_path / "pip.conf")
     work = f"{tmp_path.as_uri()}/my%20work"
-    assert read_pip_settings(str(tmp_path), variables, "linux") == {
+    assert read_pip_settings(str(tmp_path), variables, "win32") == {
         "PIP_FIND_LINKS": f"{work}/my%20wheels http://127.0.0.1/a {work}/other",
         "PIP_TIMEOUT": "9",
         "PIP_CONFIG_FILE": os.devnull,

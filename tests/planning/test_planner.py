@@ -143,7 +143,10 @@ def test_the_users_own_index_is_used(mismatched, setting):
     del mismatched.variables["PIP_NO_INDEX"], mismatched.variables["PIP_FIND_LINKS"]
     with serving(mismatched.root) as address:
         if setting == "pip.conf":
-            mismatched.write("env/pip.conf", f"[global]\nindex-url = {address}\n")
+            # With the null device named here, pip would read no file at all.
+            mismatched.variables["PIP_CONFIG_FILE"] = str(mismatched.write("empty.conf", ""))
+            places = "".join(f"{name} = {address}\n" for name in ("index-url", "extra-index-url", "find-links"))
+            mismatched.write("env/pip.conf", f"[global]\n{places}")
         elif setting == "uv.toml":
             mismatched.write("work/uv.toml", f'[[index]]\nurl = "{address}"\ndefault = true\n')
         else:
