@@ -30,6 +30,8 @@ class Source:
     """If any, the packages that uv's settings pin to it. It is asked for no other."""
     not_for: frozenset[str] = frozenset()
     """The packages that are pinned elsewhere."""
+    mirror: str = ""
+    """For a recipe's source: its name and the place under it, by which --mirror replaces it."""
 
     def serves(self, name: str) -> bool:
         return name in self.only_for if self.only_for else name not in self.not_for

@@ -1,7 +1,7 @@
 """A repair as inert data. The same plan is shown, confirmed and executed."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fixenv.model.conda import CondaRecord
@@ -9,6 +9,7 @@ from fixenv.model.distribution import Distribution
 from fixenv.model.findings import Finding
 from fixenv.model.hooks import Preload
 from fixenv.model.probes import Probe
+from fixenv.model.provenance import Provenance
 from fixenv.model.text import listing
 
 Permission = Literal["replace-torch", "build", "remove", "system"]
@@ -40,6 +41,8 @@ class InstallStep:
     conda: CondaRecord | None = None
     distributions: tuple[Distribution, ...] = ()
     is_compiled: bool = False
+    provenance: Provenance = field(default_factory=Provenance)
+    """Of a wheel. A conda package's record says where it is from."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from packaging.requirements import Requirement
@@ -128,9 +129,10 @@ class Supply:
         for path in dict.fromkeys(paths):
             place = f"{base.rstrip('/')}/{path}"
             if template.kind == "page":
-                yield links_source(path.removesuffix(".html"), place)
+                source = links_source(path.removesuffix(".html"), place)
             else:
-                yield index_source(f"the {template.name} index for {path}", place)
+                source = index_source(f"the {template.name} index for {path}", place)
+            yield replace(source, mirror=f"{template.name}/{path}")
 
 
 def _template(survey: Survey, name: str) -> RecipeSource | None:

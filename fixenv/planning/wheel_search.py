@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from fixenv.environment.anchor import expected_backend
 from fixenv.installers.finder import Finder, Link, Listing, UnusableWheelError
+from fixenv.installers.provenance import provenance_of
 from fixenv.installers.sources import Source, is_local
 from fixenv.installers.wheels import read_wheel
 from fixenv.model.distribution import Distribution
@@ -213,6 +214,7 @@ class WheelSearch:
             filename=link.filename,
             size=self.finder.size_of(link),
             is_download=not is_local(link.url),
+            provenance=provenance_of(link, self.finder.list_wheels(link.source, link.name)),
         )
 
 

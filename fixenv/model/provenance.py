@@ -1,0 +1,44 @@
+"""Where a package came from, and what a repair did to it: what plans, journals and pins share."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fixenv.model.secrets import without_credentials
+
+# pip and conda would expand $NAME and %NAME%, and so send a variable's value to the server.
+ADDRESS = re.compile(r"(?:https?://|file:///)(?:[^\x00-\x20\x7f$%\\\"'?#]|%[0-9A-Fa-f]{2})*")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    kind: Literal["index", "links", "channel", "compiled"] = "compiled"
+    address: str = ""
+    """The index, the page or folder of links, or the channel."""
+    url: str = ""
+    """The file itself."""
+    mirror: str = ""
+    """A recipe's source and the place under it, such as "pyg/torch-2.4.0+cpu.html"."""
+    configured: bool = False
+    """Whether the user's own index gives this very file for its name and version."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A package that a repair put in, or took out for good."""
+
+    action: Literal["install", "remove"]
+    installer: Literal["pip", "conda"]
+    name: str
+    version: str
+    build: str = ""
+    fingerprint: str = ""
+    sha256: str = ""
+    source: Provenance = field(default_factory=Provenance)
+
+
+def storable(address: str) -> str:
+    """An address with no login, query or token. Empty if it is not one that may be stored."""
+    bare = re.sub(r"\*{4}@|/t/\*{4}|[?#].*", "", without_credentials(address))
+    bare = bare.replace("$", "%24").replace("'", "%27").replace(" ", "%20")
+    return bare if ADDRESS.fullmatch(bare) else ""
