@@ -72,6 +72,12 @@ class Conda:
             names[:] = [name for name in names if not Path(folder, name, "info").exists()]
         return None
 
+    def archive(self, record: CondaRecord) -> Path | None:
+        """The file that a downloaded package was unpacked from."""
+        folder = self.unpacked(record)
+        archive = folder and folder.with_name(record.url.rpartition("/")[2])
+        return archive if archive and archive.is_file() else None
+
     def has_archive(self, record: CondaRecord) -> bool:
         """Whether the user's cache has an intact copy of the very file that was installed."""
         return bool(record.sha256) and hash_file(record.cached_archive).hex() == record.sha256
