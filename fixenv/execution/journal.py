@@ -12,8 +12,10 @@ from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Literal, get_args
 
+from fixenv.catalog.validation import build
 from fixenv.host.paths import flush_folder, unlimited
 from fixenv.model.errors import FixenvError
+from fixenv.model.provenance import Change
 
 JOURNAL_FORMAT = 1
 _RESERVE = Path("new", "reserve")
@@ -44,6 +46,8 @@ class Journal:
     moves: tuple[Move, ...] = ()
     linking: int | None = None
     """While conda runs: the index from which the moves are only expected."""
+    packages: tuple[Change, ...] = ()
+    """For `fixenv pin`. They outlive the backup."""
 
     @property
     def folder(self) -> Path:
@@ -104,6 +108,7 @@ def save(journal: Journal) -> Journal:
         "steps": journal.steps,
         "moves": [asdict(move) for move in journal.moves],
         "linking": journal.linking,
+        "packages": [asdict(change) for change in journal.packages],
     }
     draft = journal.folder / "journal.new"
     draft.unlink(missing_ok=True)
@@ -146,7 +151,9 @@ def _read(prefix: Path, folder: Path) -> Journal:
         if content["state"] not in get_args(State):
             raise ValueError("its state is unknown")
         started, steps = str(content["started"]), tuple(map(str, content["steps"]))
-        return Journal(prefix, int(folder.name), started, content["state"], steps, moves, linking)
+        packages = build(tuple[Change, ...], content.get("packages", []), "packages")
+        number = int(folder.name)
+        return Journal(prefix, number, started, content["state"], steps, moves, linking, packages)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise FixenvError(
             f"cannot read the journal {path}: {error}",
