@@ -20,14 +20,14 @@ def hook_paths(environment: Environment) -> list[str]:
     """Every path that is fixenv's own. Users' activation scripts have other names."""
     state = environment.conda
     others = [_under(state.prefix, one) for one in (LINKS_FOLDER, *TOOLKIT_FILES)] if state else []
-    return [*_contents(environment, ()), *others]
+    return [*hook_contents(environment, ()), *others]
 
 
 def stage_hooks(environment: Environment, preloads: Sequence[Preload], root: Path) -> Path:
     """Write the hooks under `root`, which mirrors the file system."""
     if not preloads:
         return root
-    for path, content in _contents(environment, preloads).items():
+    for path, content in hook_contents(environment, preloads).items():
         _staged(root, path).write_bytes(content)
     # Every start of Python imports the module, so spare each one the compiling.
     module = _staged(root, os.path.join(environment.interpreter.sites[0], HOOK_MODULE))
@@ -44,7 +44,7 @@ def stage_hooks(environment: Environment, preloads: Sequence[Preload], root: Pat
     return root
 
 
-def _contents(environment: Environment, preloads: Sequence[Preload]) -> dict[str, bytes]:
+def hook_contents(environment: Environment, preloads: Sequence[Preload]) -> dict[str, bytes]:
     site, state = environment.interpreter.sites[0], environment.conda
     contents = {
         os.path.join(site, name): text.encode()
