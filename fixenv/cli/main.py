@@ -17,6 +17,10 @@ JSON_SCHEMA = 1
 EXIT_CODES = {
     "healthy": 0,
     "repaired": 0,
+    "already-applied": 0,
+    "pinned": 0,
+    "already-pinned": 0,
+    "nothing-to-pin": 0,
     "undone": 0,
     "nothing-to-undo": 0,
     "listed": 0,
@@ -32,6 +36,7 @@ EXIT_CODES = {
     "dry-run": 1,
     "error": 2,
     "unconfirmed": 2,
+    "different-state": 2,
     "rolled-back": 3,
     "rollback-incomplete": 4,
     "unreachable": 5,
