@@ -11,9 +11,32 @@ examples:
   fixenv diagnose                       look at the active environment
   fixenv repair                         show a plan, ask, repair and verify
   fixenv repair --prefix .venv --yes    the same in a script
+  fixenv pin                            keep the repair past the next install
   fixenv undo                           put everything back
 
 Options go after the command. `fixenv COMMAND --help` lists them."""
+
+_COMMAND_EXAMPLES = {
+    "diagnose": """\
+  fixenv diagnose                           look at the active environment
+  fixenv diagnose --import my_package       this import must work too
+  fixenv diagnose --prefix .venv --json     for a script: exits 1 on an error""",
+    "repair": """\
+  fixenv repair                             show a plan, ask, repair, verify
+  fixenv repair --dry-run -v                also show pip's and conda's commands
+  fixenv repair --yes --discard-backup      in an image build
+  fixenv repair --dry-run --save-plan plan.toml --save-wheels wheels
+                                            for review, and for other machines""",
+    "apply": """\
+  fixenv apply plan.toml                    show the plan, ask, repair, verify
+  fixenv apply plan.toml --dry-run          would it apply here?
+  fixenv apply plan.toml --yes --offline --find-links wheels
+                                            in a script, with no network""",
+    "pin": """\
+  fixenv pin                                find the file, show a diff, ask
+  fixenv pin constraints.txt                for `pip install -c`
+  fixenv pin pyproject.toml --yes           for `uv sync`, in a script""",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +58,13 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        sub = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose.capitalize()}.",
+            epilog=f"examples:\n{_COMMAND_EXAMPLES[name]}" if name in _COMMAND_EXAMPLES else None,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         _add_common(sub)
         return sub
 
@@ -45,7 +74,20 @@ def build_parser() -> argparse.ArgumentParser:
     )
     repair = command("repair", "diagnose, show a plan, ask, execute and verify")
     _add_judging(repair)
-    _add_repairing(repair)
+    _add_repairing(repair, is_planning=True)
+    apply = command("apply", "execute a plan that `repair --save-plan` wrote")
+    apply.add_argument("file", metavar="FILE", help="the plan")
+    _add_judging(apply)
+    _add_repairing(apply, is_planning=False)
+    pin = command("pin", "keep a repair in place, in the project's requirements")
+    pin.add_argument(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="pyproject.toml, or a requirements or constraints file (the project's own)",
+    )
+    _add_yes(pin)
+    pin.add_argument("--dry-run", action="store_true", help="show the diff, and change nothing")
     undo = command("undo", "put back what the last repair changed")
     _add_yes(undo)
     undo.add_argument("--force", action="store_true", help="even if those files changed since")
@@ -99,11 +141,17 @@ def _add_judging(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
     return group
 
 
-def _add_repairing(parser: argparse.ArgumentParser) -> None:
+def _add_repairing(parser: argparse.ArgumentParser, *, is_planning: bool) -> None:
     group = parser.add_argument_group("repair")
     _add_yes(group)
     group.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
-    group.add_argument("--all", action="store_true", help="repair warnings too")
+    if is_planning:
+        group.add_argument("--all", action="store_true", help="repair warnings too")
+        group.add_argument("--save-plan", metavar="FILE", help="write the plan for `fixenv apply`")
+    group.add_argument("--save-wheels", metavar="DIR", help="gather the files of a saved plan")
+    group.add_argument(
+        "--discard-backup", action="store_true", help="once it is verified: no undo, less space"
+    )
     _add_list(group, "--keep", "DIST", "hold a package at its version")
     _add_list(group, "--allow", "STEP", "permit replace-torch, build, remove or system")
     sources = parser.add_argument_group("sources", "pip's and uv's own settings are honoured.")

@@ -9,7 +9,7 @@ from fixenv.catalog.settings import Settings, find_settings
 from fixenv.cli import documents, text
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
-from fixenv.cli.options import diagnosis_options, repair_options
+from fixenv.cli.options import diagnosis_options, kept_names, repair_options
 from fixenv.cli.project import catalog_for, show_settings
 from fixenv.cli.prompts import TerminalOperator, confirm
 from fixenv.environment.prefixes import prefix_holding
@@ -53,35 +53,35 @@ def diagnose(arguments: Namespace, console: Console, document: Document) -> str:
 
 
 def repair(arguments: Namespace, console: Console, document: Document) -> str:
-    from fixenv.workflow.repair import Mode, repair
+    from fixenv.cli import changing
+    from fixenv.workflow.repair import repair
 
     settings = find_settings(Path.cwd())
     examiner = _examiner(arguments, settings, console)
     options = repair_options(arguments, settings, examiner.catalog)
-    mode: Mode = "ask" if console.can_ask else "no-terminal"
-    mode = "dry-run" if arguments.dry_run else "yes" if arguments.yes else mode
-    _recover(examiner.target, mode, console, document)
-    survey = _survey(examiner, console, document)
-    show_settings(console, arguments, settings)
-    if mode == "yes":
-        _require_deliberate(examiner.target, survey.environment.interpreter.kind)
-    for name in sorted(options.keep - _installed_names(survey)):
-        console.say(
-            f" --keep {name} does nothing: it is not installed", lead="warning:", style="warning"
-        )
-    diagnosis = _diagnosis(examiner, survey, console, document, with_advice=False)
-    result = repair(examiner, diagnosis, options, mode, TerminalOperator(console))
-    document.update(
-        changed=document["changed"] or result.changed,
-        plans=[documents.plan_document(plan) for plan in result.plans],
-        remaining=documents.findings_document(result.remaining, with_notes=False),
-    )
-    if result.failure:
-        document["error"] = {"message": result.failure, "hint": ""}
-    text.show_outcome(console, result, _again(arguments, "undo"))
+    mode = changing.mode_of(arguments, console)
+    diagnosis = before_changing(arguments, console, document, settings, examiner, mode)
+    result = repair(examiner, diagnosis, options, mode, TerminalOperator(console, document))
+    changing.report(arguments, console, document, diagnosis.survey.environment, result)
+    if options.plan_file and "saved" not in document:
+        console.say(f"There is no plan, so {text.nearby(options.plan_file)} was not written.")
+    elif options.plan_file and result.outcome == "rolled-back":
+        console.say(f"The plan in {text.nearby(options.plan_file)} would fail in the same way.")
     if result.outcome == "healthy" and not arguments.imports:
         console.say(text.coverage(diagnosis))
     return result.outcome
+
+
+def apply(arguments: Namespace, console: Console, document: Document) -> str:
+    from fixenv.cli.apply import run
+
+    return run(arguments, console, document)
+
+
+def pin(arguments: Namespace, console: Console, document: Document) -> str:
+    from fixenv.cli.pin import run
+
+    return run(arguments, console, document)
 
 
 def undo(arguments: Namespace, console: Console, document: Document) -> str:
@@ -138,8 +138,28 @@ def clean(arguments: Namespace, console: Console, document: Document) -> str:
 
 
 COMMANDS: dict[str, Callable[[Namespace, Console, Document], str]] = {
-    command.__name__: command for command in (diagnose, repair, undo, history, clean)
+    command.__name__: command for command in (diagnose, repair, apply, pin, undo, history, clean)
 }
+
+
+def before_changing(
+    arguments: Namespace,
+    console: Console,
+    document: Document,
+    settings: Settings,
+    examiner: Examiner,
+    mode: str,
+) -> Diagnosis:
+    _recover(examiner.target, mode, console, document)
+    survey = _survey(examiner, console, document)
+    show_settings(console, arguments, settings)
+    if mode == "yes":
+        _require_deliberate(examiner.target, survey.environment.interpreter.kind)
+    for name in sorted(kept_names(arguments, settings) - _installed_names(survey)):
+        console.say(
+            f" --keep {name} does nothing: it is not installed", lead="warning:", style="warning"
+        )
+    return _diagnosis(examiner, survey, console, document, with_advice=False)
 
 
 def _installed_names(survey: Survey) -> set[str]:

@@ -1,12 +1,17 @@
-"""Findings, plans and outcomes as JSON. docs/commands.md describes the fields."""
+"""Findings, plans and outcomes as JSON. docs/output.schema.json describes the fields."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from fixenv.environment.survey import Survey
 from fixenv.execution.journal import Journal
 from fixenv.model.conda import CondaRecord
 from fixenv.model.findings import Finding
 from fixenv.model.plan import HookStep, InstallStep, Plan, RemoveStep, Step, describe_step
+from fixenv.model.provenance import Change
+
+if TYPE_CHECKING:
+    from fixenv.project.undoing import Threat
 
 Document = dict[str, object]
 
@@ -71,6 +76,25 @@ def journal_document(journal: Journal, backup_size: int) -> Document:
         "state": journal.state,
         "steps": list(journal.steps),
         "backup_size": backup_size,
+    }
+
+
+def pin_document(change: Change) -> Document:
+    return {
+        "action": change.action,
+        "distribution": change.name,
+        "version": change.version,
+        "url": change.source.url or None,
+        "sha256": change.sha256 or None,
+    }
+
+
+def threat_document(threat: "Threat") -> Document:
+    return {
+        "file": str(threat.path),
+        "line": threat.line,
+        "distribution": threat.distribution,
+        "cause": threat.cause,
     }
 
 

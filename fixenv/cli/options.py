@@ -5,6 +5,7 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 from typing import get_args
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from fixenv.catalog.recipes import Catalog
 from fixenv.catalog.settings import Settings
+from fixenv.catalog.toml_files import read_toml
 from fixenv.model.errors import FixenvError
 from fixenv.model.hardware import BACKEND, Gpu, Hardware
 from fixenv.model.options import DiagnosisOptions, RepairOptions
@@ -63,10 +65,8 @@ def repair_options(arguments: Namespace, settings: Settings, catalog: Catalog) -
         _require_known(flag, name, [source.name for source in catalog.source])
         mirrors[name] = _place(flag, place)
     return RepairOptions(
-        include_warnings=arguments.all,
-        keep=frozenset(
-            _name(*one) for one in _given(arguments.keep, "keep", settings, settings.table.keep)
-        ),
+        include_warnings=getattr(arguments, "all", False),
+        keep=kept_names(arguments, settings),
         allow=frozenset(allow),
         find_links=tuple(
             place
@@ -75,7 +75,51 @@ def repair_options(arguments: Namespace, settings: Settings, catalog: Catalog) -
         ),
         mirrors=mirrors,
         offline=arguments.offline,
+        discard_backup=arguments.discard_backup,
+        plan_file=_plan_file(arguments, allow) if arguments.command == "repair" else None,
+        wheel_folder=_wheel_folder(arguments.save_wheels),
     )
+
+
+def kept_names(arguments: Namespace, settings: Settings) -> frozenset[str]:
+    given = _given(arguments.keep, "keep", settings, settings.table.keep)
+    return frozenset(_name(*one) for one in given)
+
+
+def _plan_file(arguments: Namespace, allow: list[str]) -> Path | None:
+    """Checked now, since the plan may take gigabytes of downloads to make."""
+    if arguments.save_plan is None:
+        if arguments.save_wheels is not None:
+            raise FixenvError("--save-wheels gathers a saved plan's files", "Add --save-plan FILE.")
+        return None
+    if "build" in allow and not arguments.save_wheels:
+        raise FixenvError(
+            "a wheel that is compiled for a saved plan exists nowhere else",
+            "Add --save-wheels DIR to keep it, or drop --allow build.",
+        )
+    path = Path(os.path.abspath(os.path.expanduser(arguments.save_plan)))
+    if not path.parent.is_dir():
+        raise FixenvError(f"--save-plan: there is no folder {path.parent}", "Correct the path.")
+    if path.exists() and not (path.is_file() and _is_plan_or_empty(path)):
+        raise FixenvError(
+            f"--save-plan: {path} exists and is not a plan, so it was left alone",
+            "Give another name, such as plan.toml.",
+        )
+    return path
+
+
+def _is_plan_or_empty(path: Path) -> bool:
+    try:
+        return not path.stat().st_size or {"format", "environment"} <= read_toml(path).keys()
+    except FixenvError:
+        return False
+
+
+def _wheel_folder(text: str | None) -> Path | None:
+    path = None if text is None else Path(os.path.abspath(os.path.expanduser(text)))
+    if path and path.exists() and not path.is_dir():
+        raise FixenvError(f"--save-wheels: {path} is not a folder", "Give another name.")
+    return path
 
 
 def _given(

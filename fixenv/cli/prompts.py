@@ -7,8 +7,9 @@ from typing import Any
 from fixenv.cli import text
 from fixenv.cli.console import Console, harmless
 from fixenv.model.findings import Finding
+from fixenv.model.options import RepairOptions
 from fixenv.model.plan import Plan
-from fixenv.model.text import listing
+from fixenv.model.text import byte_size, count, listing
 
 
 def confirm(console: Console, question: str) -> bool:
@@ -23,6 +24,7 @@ def confirm(console: Console, question: str) -> bool:
 @dataclass(frozen=True)
 class TerminalOperator:
     console: Console
+    document: dict[str, object]
 
     def show_plan(self, plan: Plan) -> None:
         text.show_obstacles(self.console, plan.obstacles)
@@ -43,6 +45,15 @@ class TerminalOperator:
             text.show_obstacles(self.console, plans[choice].obstacles)
         question = "Apply this plan?" if len(plans) == 1 else f"Apply plan {choice + 1}?"
         return choice if confirm(self.console, question) else None
+
+    def confirm_shown(self) -> bool:
+        is_saved = "saved" in self.document
+        return confirm(self.console, "Apply it here too?" if is_saved else "Apply this plan?")
+
+    def show_saved(self, options: RepairOptions, files: int, size: int) -> None:
+        plan, folder = options.plan_file, options.wheel_folder
+        self.document["saved"] = {"plan": plan and str(plan), "wheels": folder and str(folder)}
+        text.show_saved(self.console, plan, folder, f"{count(files, 'file')} ({byte_size(size)})")
 
     def _pick(self, plans: Sequence[Plan]) -> int | None:
         import questionary

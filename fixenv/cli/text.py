@@ -3,23 +3,28 @@
 import collections
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fixenv.cli.console import Console
 from fixenv.environment.survey import Survey
 from fixenv.execution.journal import Journal
+from fixenv.host.paths import command_line
 from fixenv.model.findings import Finding
 from fixenv.model.plan import HookStep, InstallStep, Obstacle, Plan, Step, VerifyStep, describe_step
 from fixenv.model.text import byte_size, count, listing
 from fixenv.rules.judging import Diagnosis
 
 if TYPE_CHECKING:
+    from fixenv.project.undoing import Threat
     from fixenv.workflow.repair import Repair
 
 NO_TERMINAL = "Nothing was changed: there is no terminal to ask at. Add --yes to go ahead."
 _ENDINGS = {
     "no-repair": "Nothing was changed.",
     "dry-run": "This was a dry run. Nothing was changed.",
+    "already-applied": "The plan is already applied. Nothing was changed.",
+    "broken": "The plan is already applied, yet errors remain. Nothing was changed.",
     "declined": "Nothing was changed.",
     "unconfirmed": NO_TERMINAL,
     "unreachable": "A source could not be reached, and nothing was changed. Try again, or use "
@@ -38,6 +43,12 @@ _PERMISSIONS = {
 def homely(path: str) -> str:
     home = os.path.expanduser("~")
     return "~" + path[len(home) :] if len(home) > 1 and path.startswith(home + os.sep) else path
+
+
+def nearby(path: Path) -> str:
+    """Relative to the working folder, if it is inside it."""
+    folder = Path.cwd()
+    return str(path.relative_to(folder)) if path.is_relative_to(folder) else homely(str(path))
 
 
 def show_target(console: Console, survey: Survey) -> None:
@@ -141,23 +152,47 @@ def show_outcome(console: Console, result: "Repair", undo_command: str) -> None:
     last = result.plans[-1] if result.plans else Plan((), ())
     if result.outcome == "unreachable" or not last.steps:
         show_obstacles(console, last.obstacles)
+    undoing = f" `{undo_command}` puts it back." if undo_command else " There is no backup to undo."
+    errors = [one for one in result.remaining if one.severity == "error"]
     console.say()
     if result.outcome == "healthy":
         ending = "Nothing was changed." if last.obstacles else "Nothing to repair."
         console.say(f"{tally(result.remaining)}. {ending}")
     elif result.outcome == "repaired":
         lead = f"Repaired in {result.seconds:.1f} s."
-        console.say(f" `{undo_command}` puts it back.", lead=lead, style="good")
+        console.say(undoing, lead=lead, style="good")
     elif result.outcome == "partial":
-        left = [one for one in result.remaining if one.severity == "error"]
-        console.say(f" `{undo_command}` puts it back.", lead="Partly repaired.", style="warning")
-        for finding in left:
+        console.say(undoing, lead="Partly repaired.", style="warning")
+        for finding in errors:
             console.say(f"still: {finding.summary}", indent=2)
     elif result.outcome == "rolled-back":
         console.say(f" {result.failure}", lead="Failed:", style="error")
         console.say("It was rolled back, and the environment is as it was.")
     else:
         console.say(_ENDINGS[result.outcome])
+
+
+def show_saved(console: Console, plan: Path | None, folder: Path | None, files: str) -> None:
+    saved = [f"the plan as {nearby(plan)}"] if plan else []
+    saved += [f"{files} in {nearby(folder)}"] if folder else []
+    console.say()
+    console.say(f" {', and '.join(saved)}.", lead="Saved", style="good")
+    if plan:
+        offline = ["--offline", "--find-links", nearby(folder)] if folder else []
+        command = command_line(["fixenv", "apply", nearby(plan), *offline])
+        console.say(f"`{command}` carries it out, here or elsewhere.")
+
+
+def show_threats(console: Console, threats: Sequence["Threat"]) -> None:
+    console.say()
+    summary = " installing from the project's files would undo this repair"
+    console.say(summary, lead="warning:", style="warning")
+    shown = threats if console.is_verbose else threats[:_MOST_REASONS]
+    for threat in shown:
+        line = f":{threat.line}" if threat.line else ""
+        console.say(f"{nearby(threat.path)}{line} {threat.cause}", indent=2)
+    if hidden := len(threats) - len(shown):
+        console.say(f"and {hidden} more, which -v shows", indent=2)
 
 
 def show_journal(console: Console, journal: Journal, backup_size: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fixenv.model.findings import Finding
 from fixenv.model.hardware import Hardware
@@ -32,3 +33,8 @@ class RepairOptions:
     find_links: tuple[str, ...] = ()
     mirrors: Mapping[str, str] = field(default_factory=dict)
     offline: bool = False
+    discard_backup: bool = False
+    plan_file: Path | None = None
+    """Where to save the plan."""
+    wheel_folder: Path | None = None
+    """Where to gather the files that it installs."""

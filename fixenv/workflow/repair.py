@@ -1,7 +1,8 @@
 """One repair: up to three rounds of plan, confirm, execute and verify, under one journal."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
@@ -9,7 +10,7 @@ from typing import Literal, Protocol
 from fixenv.execution.clearance import require_permission, require_space
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
-from fixenv.execution.undo import roll_back
+from fixenv.execution.undo import discard_backup, roll_back
 from fixenv.host.signals import interrupted_once
 from fixenv.installers.cache import download_folders
 from fixenv.installers.pip_install import find_pip
@@ -18,8 +19,10 @@ from fixenv.model.errors import FixenvError
 from fixenv.model.findings import Finding
 from fixenv.model.options import RepairOptions
 from fixenv.model.plan import Plan, VerifyStep, describe_step
+from fixenv.model.provenance import Change
 from fixenv.planning.planner import Planner
 from fixenv.planning.supply import Supply
+from fixenv.plans.capture import capture, changes_of, files_of
 from fixenv.rules.judging import Diagnosis
 from fixenv.workflow import verify
 from fixenv.workflow.diagnose import Examiner
@@ -34,6 +37,9 @@ Mode = Literal["ask", "yes", "dry-run", "no-terminal"]
 Outcome = Literal[
     "healthy",
     "repaired",
+    "already-applied",
+    "different-state",
+    "broken",
     "partial",
     "no-repair",
     "dry-run",
@@ -43,6 +49,8 @@ Outcome = Literal[
     "rolled-back",
     "interrupted",
 ]
+Agreement = Callable[[Diagnosis], tuple[Plan, Outcome | None]]
+"""Makes a plan and gets it confirmed. If there is none to execute, it also says why."""
 
 
 class Operator(Protocol):
@@ -55,6 +63,11 @@ class Operator(Protocol):
     def choose(self, plans: Sequence[Plan]) -> int | None:
         """Show the plans, best first. Returns which one to execute, if any."""
 
+    def confirm_shown(self) -> bool:
+        """Ask whether to execute the plan that was shown last."""
+
+    def show_saved(self, options: RepairOptions, files: int, size: int) -> None: ...
+
 
 @dataclass(frozen=True)
 class Repair:
@@ -64,6 +77,8 @@ class Repair:
     remaining: tuple[Finding, ...] = ()
     failure: str = ""
     seconds: float = 0.0
+    changes: tuple[Change, ...] = ()
+    """To packages, by the rounds that were kept."""
 
     @property
     def changed(self) -> bool:
@@ -78,15 +93,29 @@ def repair(
     )
     if not (diagnosis.errors or is_wanted):
         return Repair("healthy", remaining=diagnosis.findings)
+    with running(examiner, diagnosis, options, mode, operator) as run:
+        if options.plan_file:
+            # What ran must be what the file says, so there is no second round.
+            return run.start(diagnosis, run.agree_and_save, rounds=1)
+        return run.start(diagnosis, run.agree, MOST_ROUNDS)
+
+
+@contextlib.contextmanager
+def running(
+    examiner: Examiner, diagnosis: Diagnosis, options: RepairOptions, mode: Mode, operator: Operator
+) -> Iterator["Run"]:
+    environment = diagnosis.survey.environment
     if mode != "dry-run":
-        _require_thawed(diagnosis.survey.environment)
-        require_permission(diagnosis.survey.environment.interpreter)
+        _require_thawed(environment)
+        require_permission(environment.interpreter)
     with interrupted_once() as deafen, download_folders() as (folder, cache):
-        supply = Supply(diagnosis.survey.environment, options, folder, cache, examiner.progress)
-        return _Run(examiner, options, mode, operator, supply).start(diagnosis, deafen)
+        supply = Supply(environment, options, folder, cache, examiner.progress)
+        yield Run(examiner, options, mode, operator, supply, folder, deafen)
 
 
-class _Run:
+class Run:
+    """`deafen` is called once the outcome is settled, and Ctrl-C could only misreport it."""
+
     def __init__(
         self,
         examiner: Examiner,
@@ -94,20 +123,24 @@ class _Run:
         mode: Mode,
         operator: Operator,
         supply: Supply,
+        scratch: str,
+        deafen: Callable[[], None],
     ) -> None:
         self._examiner = examiner
         self._options = options
         self._mode = mode
         self._operator = operator
-        self._supply = supply
+        self.supply = supply
+        self.scratch = scratch
+        self._deafen = deafen
+        self._changes: list[Change] = []
         self._plans: list[Plan] = []
         self._seconds = 0.0
 
-    def start(self, diagnosis: Diagnosis, deafen: Callable[[], None]) -> Repair:
-        """`deafen` is called once the outcome is settled, and Ctrl-C could only misreport it."""
+    def start(self, diagnosis: Diagnosis, agree: Agreement, rounds: int) -> Repair:
         environment = diagnosis.survey.environment
         baseline, prefix = baseline_of(environment), Path(environment.interpreter.prefix)
-        plan, refusal = self._agree(diagnosis)
+        plan, refusal = agree(diagnosis)
         if refusal:
             is_fine = refusal == "no-repair" and not diagnosis.errors
             return Repair("healthy" if is_fine else refusal, (plan,), diagnosis.findings)
@@ -118,29 +151,35 @@ class _Run:
             require_all_finished(prefix)
             require_unchanged(baseline)
             transaction = Transaction(
-                environment.interpreter, self._supply.conda, self._examiner.progress
+                environment.interpreter, self.supply.conda, self._examiner.progress
             )
             try:
-                after = self._rounds(transaction, diagnosis, plan, pip)
-                deafen()
+                after = self._rounds(transaction, diagnosis, plan, pip, rounds)
+                self._deafen()
+                transaction.journal = replace(transaction.journal, packages=tuple(self._changes))
                 transaction.commit()
             except BaseException as error:
-                deafen()
+                self._deafen()
                 roll_back(transaction.journal, "rolled-back")
                 if not isinstance(error, FixenvError | OSError | KeyboardInterrupt):
                     raise
                 outcome: Outcome = "rolled-back" if isinstance(error, Exception) else "interrupted"
                 return Repair(outcome, tuple(self._plans), diagnosis.findings, str(error))
+            if self._options.discard_backup:
+                discard_backup(transaction.journal)
         outcome = "partial" if after.errors else "repaired"
-        return Repair(outcome, tuple(self._plans), after.findings, seconds=self._seconds)
+        return Repair(
+            outcome, tuple(self._plans), after.findings, "", self._seconds, tuple(self._changes)
+        )
 
     def _rounds(
-        self, transaction: Transaction, first: Diagnosis, plan: Plan, pip: str
+        self, transaction: Transaction, first: Diagnosis, plan: Plan, pip: str, rounds: int
     ) -> Diagnosis:
         diagnosis, cures = first, list[Finding]()
-        for number in range(1, MOST_ROUNDS + 1):
+        for number in range(1, rounds + 1):
             started = time.monotonic()
             self._plans.append(plan)
+            self._changes += changes_of(plan)
             cures += plan.cures
             diagnosis = self._execute(transaction, first, diagnosis, plan, pip)
             self._seconds += time.monotonic() - started
@@ -148,11 +187,11 @@ class _Run:
                 o.finding.key for p in self._plans for o in p.obstacles
             }
             uncovered = [finding for finding in diagnosis.errors if finding.key not in tried]
-            if not uncovered or number == MOST_ROUNDS:
+            if not uncovered or number == rounds:
                 break
             self._operator.show_uncovered(uncovered)
             baseline = baseline_of(diagnosis.survey.environment)
-            plan, refusal = self._agree(replace(diagnosis, findings=tuple(uncovered)))
+            plan, refusal = self.agree(replace(diagnosis, findings=tuple(uncovered)))
             if refusal:
                 self._plans.append(plan)
                 break
@@ -184,10 +223,9 @@ class _Run:
             examiner.progress.finished(describe_step(proofs[0]))
         return after
 
-    def _agree(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
-        """Make a plan and get it confirmed. If there is none to execute, also say why."""
+    def agree(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
         limit = None if self._mode == "yes" else LARGEST_CHECKED_EARLY
-        planner = Planner(diagnosis, self._examiner.options, self._options, self._supply, limit)
+        planner = Planner(diagnosis, self._examiner.options, self._options, self.supply, limit)
         while True:
             self._examiner.progress.working("Planning")
             plan = planner.plan()
@@ -208,10 +246,48 @@ class _Run:
             if planner.plan().changes == confirmed.changes:
                 return planner.plan(), None
 
+    def agree_and_save(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
+        """A saved plan needs every hash, so even the largest wheels are fetched before asking."""
+        self._examiner.progress.working("Planning")
+        plan = Planner(diagnosis, self._examiner.options, self._options, self.supply, None).plan()
+        if any(obstacle.is_unreachable for obstacle in plan.obstacles):
+            return plan, "unreachable"
+        if not plan.steps:
+            return plan, "no-repair"
+        return plan, self.offer(diagnosis.survey.environment, plan)
+
+    def offer(self, environment: Environment, plan: Plan) -> Outcome | None:
+        """Show a checked plan that has no alternatives, save it if that is wanted, and ask."""
+        self._operator.show_plan(plan)
+        if self._options.plan_file or self._options.wheel_folder:
+            self._save(environment, plan)
+        if self._mode == "ask":
+            return None if self._operator.confirm_shown() else "declined"
+        return self._refusal(plan)
+
+    def _save(self, environment: Environment, plan: Plan) -> None:
+        # tomlkit is slow to import.
+        from fixenv.plans.writing import gather, write_plan
+
+        files = files_of(plan, self.supply.conda)
+        paths = list(files.values())
+        if folder := self._options.wheel_folder:
+            # A target that has no usable pip needs that wheel too.
+            if (pip := self._pip_for(environment, plan)).startswith(self.scratch):
+                paths.append(Path(pip).parent)
+            gather(paths, folder)
+        if path := self._options.plan_file:
+            write_plan(capture(plan, environment, self._examiner.options, files), path)
+        size = sum(path.stat().st_size for path in paths)
+        self._operator.show_saved(self._options, len(paths), size)
+
     def _unattended(self, plan: Plan) -> Outcome | None:
         if not plan.steps:
             return "no-repair"
         self._operator.show_plan(plan)
+        return self._refusal(plan)
+
+    def _refusal(self, plan: Plan) -> Outcome | None:
         if self._mode == "dry-run":
             return "dry-run"
         if "system" in plan.needs - self._options.allow:
@@ -219,11 +295,16 @@ class _Run:
                 "this Python is managed by the operating system (PEP 668), so it was left alone",
                 "Use a virtual environment, or add --allow system if you mean to change it.",
             )
+        if lacking := sorted(plan.needs - self._options.allow):
+            raise FixenvError(
+                f"the plan needs --allow {','.join(lacking)}, so nothing was changed",
+                "Add that if you have reviewed the plan and mean it.",
+            )
         return "unconfirmed" if self._mode == "no-terminal" else None
 
     def _pip_for(self, environment: Environment, plan: Plan) -> str:
         has_wheels = any(not step.conda for step in plan.installs)
-        return find_pip(environment, self._supply.download_pip) if has_wheels else ""
+        return find_pip(environment, self.supply.download_pip) if has_wheels else ""
 
 
 def _require_thawed(environment: Environment) -> None:

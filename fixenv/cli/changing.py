@@ -1,0 +1,48 @@
+"""What repair and apply share: whether to ask, and the report at the end."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from fixenv.cli import documents, text
+from fixenv.cli.commands import _again
+from fixenv.cli.console import Console
+from fixenv.cli.documents import Document
+from fixenv.cli.equivalents import show_equivalents
+from fixenv.model.environment import Environment
+from fixenv.plans.capture import changes_of
+from fixenv.project.undoing import threats
+from fixenv.workflow.repair import Mode, Repair
+
+
+def mode_of(arguments: Namespace, console: Console) -> Mode:
+    if arguments.dry_run or arguments.yes:
+        return "dry-run" if arguments.dry_run else "yes"
+    return "ask" if console.can_ask else "no-terminal"
+
+
+def report(
+    arguments: Namespace,
+    console: Console,
+    document: Document,
+    environment: Environment,
+    result: Repair,
+) -> None:
+    document.update(
+        changed=document["changed"] or result.changed,
+        plans=[documents.plan_document(plan) for plan in result.plans],
+        remaining=documents.findings_document(result.remaining, with_notes=False),
+    )
+    if result.failure:
+        document["error"] = {"message": result.failure, "hint": ""}
+    if result.outcome == "dry-run" and console.is_verbose:
+        show_equivalents(console, environment, result.plans[0])
+    undo = "" if arguments.discard_backup else _again(arguments, "undo")
+    text.show_outcome(console, result, undo)
+    is_planned = result.outcome in ("dry-run", "unconfirmed")
+    changes = result.changes or (changes_of(result.plans[0]) if is_planned else ())
+    found = threats(Path.cwd(), changes, environment.interpreter.markers)
+    document["undone_by"] = list(map(documents.threat_document, found))
+    if found:
+        text.show_threats(console, found)
+        pin = _again(arguments, "pin")
+        console.say(f"{'After the repair, ' * is_planned}`{pin}` keeps it in place.", indent=2)

@@ -1,0 +1,113 @@
+"""Takes what is worth keeping from a checked plan: for its file, and for the journal."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fixenv import __version__
+from fixenv.environment.integrity import hash_file
+from fixenv.installers.conda import Conda
+from fixenv.installers.places import is_local, local_path
+from fixenv.model.environment import Environment
+from fixenv.model.errors import FixenvError
+from fixenv.model.options import DiagnosisOptions
+from fixenv.model.plan import HookStep, InstallStep, Plan, RemoveStep
+from fixenv.model.provenance import Change, Provenance, storable
+from fixenv.plans import shape
+from fixenv.plans.state import hook_of, leftover_name, package_of, state_of
+
+
+def files_of(plan: Plan, conda: Conda | None) -> dict[InstallStep, Path]:
+    """The wheel or archive that each step installs."""
+    return {step: file_of(step, conda) for step in plan.installs}
+
+
+def file_of(step: InstallStep, conda: Conda | None) -> Path:
+    if not step.conda:
+        return Path(step.file)
+    if archive := conda and conda.archive(step.conda):
+        return archive
+    if conda and conda.has_archive(step.conda):
+        return Path(step.conda.cached_archive)
+    if is_local(step.conda.url):
+        return Path(local_path(step.conda.url))
+    raise FixenvError(f"conda kept no archive of {step.conda}, so its hash cannot be taken")
+
+
+def capture(
+    plan: Plan, environment: Environment, asked: DiagnosisOptions, files: Mapping[InstallStep, Path]
+) -> shape.SavedPlan:
+    return shape.SavedPlan(
+        format=shape.PLAN_FORMAT,
+        made_by=f"fixenv {__version__}",
+        # The wheel is compiled by now, and whether a Python is the system's is the target's affair.
+        needs=tuple(sorted(plan.needs - {"build", "system"})),
+        backend=asked.backend,
+        deep=asked.deep,
+        fault=tuple(
+            shape.Fault(one.rule, one.severity, one.distribution, one.summary) for one in plan.cures
+        ),
+        remove=tuple(map(removal_of, plan.removals)),
+        install=tuple(_installation(step, files[step]) for step in plan.installs),
+        hook=tuple(_hook_changes(plan, environment)),
+        environment=state_of(environment),
+    )
+
+
+def removal_of(step: RemoveStep) -> shape.Removal:
+    if old := step.conda or next(iter(step.distributions), None):
+        build = step.conda.build if step.conda else ""
+        return shape.Removal(old.name, old.version, build, reason=step.reason)
+    return shape.Removal(leftovers=tuple(map(leftover_name, step.paths)), reason=step.reason)
+
+
+def changes_of(plan: Plan) -> tuple[Change, ...]:
+    installed = {step.name for step in plan.installs}
+    installed.update(one.name for step in plan.installs for one in step.distributions)
+    changes = [
+        Change("remove", "conda" if one.build else "pip", one.name, one.version, one.build)
+        for one in map(removal_of, plan.removals)
+        if one.name and one.name not in installed
+    ]
+    for step in plan.installs:
+        new = _package(step)
+        facts = (new.name, new.version, new.build, new.fingerprint, step.sha256, _source(step))
+        changes.append(Change("install", "conda" if step.conda else "pip", *facts))
+    return tuple(changes)
+
+
+def _package(step: InstallStep) -> shape.Package:
+    if step.conda or step.distributions:
+        return package_of(step.conda or step.distributions[0])
+    return shape.Package(step.name, step.version)
+
+
+def _source(step: InstallStep) -> Provenance:
+    if step.conda:
+        return Provenance("channel", storable(step.conda.channel), storable(step.conda.url))
+    return step.provenance
+
+
+def _installation(step: InstallStep, file: Path) -> shape.Installation:
+    new = _package(step)
+    return shape.Installation(
+        name=new.name,
+        version=new.version,
+        build=new.build,
+        reason=step.reason,
+        filename=file.name,
+        size=file.stat().st_size,
+        # A channel's index need not list a SHA-256.
+        sha256=hash_file(str(file)).hex() if step.conda else step.sha256,
+        fingerprint=new.fingerprint,
+        check=step.check,
+        source=_source(step),
+    )
+
+
+def _hook_changes(plan: Plan, environment: Environment) -> Iterator[shape.HookChange]:
+    for step in (step for step in plan.steps if isinstance(step, HookStep)):
+        for preload in (*step.dropped, *step.added):
+            hook, is_added = hook_of(environment, preload), preload in step.added
+            yield shape.HookChange(
+                "add" if is_added else "drop", hook.distribution, hook.libraries, step.reason
+            )

@@ -1,0 +1,155 @@
+"""Turns a saved plan into a Plan for this target, with no search and no substitution.
+
+The file only chooses among what the target offers. Paths, hooks and jobs come from here.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from fixenv.environment.conda_distributions import describe
+from fixenv.environment.tags import accepted_tags
+from fixenv.installers.conda_packages import read_package
+from fixenv.installers.finder import UnusableWheelError
+from fixenv.installers.wheels import read_wheel
+from fixenv.model.errors import FixenvError
+from fixenv.model.findings import Action, AddPreload, Finding, RemoveLeftovers
+from fixenv.model.options import DiagnosisOptions
+from fixenv.model.plan import InstallStep, Plan
+from fixenv.model.text import listing
+from fixenv.planning import vetting
+from fixenv.planning.assembly import assemble
+from fixenv.planning.draft import Draft, RejectedError
+from fixenv.plans.capture import removal_of
+from fixenv.plans.fetching import Fetcher
+from fixenv.plans.limits import check_limits, permissions_for
+from fixenv.plans.shape import HookChange, Removal, SavedPlan
+from fixenv.plans.state import hook_of, leftover_name
+from fixenv.rules.judging import Diagnosis
+
+
+def replay(
+    saved: SavedPlan, diagnosis: Diagnosis, asked: DiagnosisOptions, fetcher: Fetcher
+) -> Plan:
+    try:
+        draft = _draft(saved, diagnosis, asked, fetcher)
+    except (RejectedError, UnusableWheelError) as error:
+        raise FixenvError(
+            f"the plan is refused: {error.args[0]}",
+            "Nothing was changed. `fixenv repair` makes a plan for this environment.",
+        ) from None
+    # A fault may not show on this machine, as when it has no GPU. Its package is still verified.
+    seen = {finding.key: finding for finding in diagnosis.findings}
+    told = (Finding(one.rule, one.severity, one.distribution, one.summary) for one in saved.fault)
+    return assemble(draft, [seen.get(one.key, one) for one in told], (), asked)
+
+
+def _draft(
+    saved: SavedPlan, diagnosis: Diagnosis, asked: DiagnosisOptions, fetcher: Fetcher
+) -> Draft:
+    start = draft = Draft(diagnosis, diagnosis.survey.environment)
+    for removal in saved.remove:
+        draft = _without(draft, removal)
+    packages = fetcher.conda_packages([one for one in saved.install if one.build])
+    for one in saved.install:
+        if one.build:
+            draft = _with_conda_package(draft, packages[one])
+        else:
+            _require_suited(draft, one.filename)
+            draft = _with_wheel(draft, fetcher.wheel(one))
+    _require_as_listed(saved.remove, map(removal_of, draft.removals))
+    check_limits(draft, fetcher.options)
+    for change in saved.hook:
+        draft = _with_hook_change(draft, change)
+    harm = vetting.first_objection(start, draft, set(), ())
+    if harm and not asked.ignores(harm):
+        raise RejectedError(f"here it would bring a new error: {harm.summary}")
+    for step in draft.installs:
+        proof = vetting.proof(draft, step.distributions)
+        draft = draft.with_check(step, f"the plan's hash, {proof}")
+    for permission in (*saved.needs, *permissions_for(draft)):
+        draft = draft.needing(permission)
+    return draft
+
+
+def _without(draft: Draft, removal: Removal) -> Draft:
+    if removal.leftovers:
+        actions = _actions(draft.origin.findings)
+        paths = [path for one in actions if isinstance(one, RemoveLeftovers) for path in one.paths]
+        paths += [one.path for one in draft.environment.leftovers]
+        known = {leftover_name(path): path for path in paths}
+        for name in set(removal.leftovers) - set(known):
+            raise RejectedError(f"it removes {name}, which is no leftover here")
+        return draft.without_leftovers(
+            tuple(map(known.__getitem__, removal.leftovers)), removal.reason
+        )
+    if not removal.build:
+        return draft.without(removal.name, removal.reason)
+    for record in draft.environment.conda.records if draft.environment.conda else ():
+        if record.stem == f"{removal.name}-{removal.version}-{removal.build}":
+            return draft.without_record(record, removal.reason)
+    return draft
+
+
+def _require_suited(draft: Draft, filename: str) -> None:
+    accepted = accepted_tags(draft.environment.interpreter)
+    if not any(str(tag) in accepted for tag in parse_wheel_filename(filename)[3]):
+        raise RejectedError(f"{filename} is not for this machine's Python or system")
+
+
+def _with_wheel(draft: Draft, step: InstallStep) -> Draft:
+    wheel = read_wheel(step.file, draft.environment.interpreter)
+    new = wheel.distribution
+    if (new.name, new.version) != (step.name, step.version):
+        raise RejectedError(f"{step.filename} holds {new}")
+    return draft.with_package(step, [new], wheel.files)
+
+
+def _with_conda_package(draft: Draft, step: InstallStep) -> Draft:
+    environment, state = draft.environment, draft.environment.conda
+    assert state is not None
+    assert step.conda is not None
+    if other := state.named(step.name):
+        raise RejectedError(f"it installs {step.conda} without removing {other}")
+    record, files = read_package(step.conda, Path(step.file), environment.interpreter)
+    parts = list(describe(record, state.prefix, environment.files.changed((), files)))
+    return draft.with_package(replace(step, conda=record), parts, files)
+
+
+def _require_as_listed(listed: Iterable[Removal], derived: Iterable[Removal]) -> None:
+    """A reviewer must have seen every removal, and each must be of something that is here."""
+    told, real = (
+        {" ".join((one.name, one.version, one.build, *one.leftovers)).strip() for one in group}
+        for group in (listed, derived)
+    )
+    if real - told:
+        raise RejectedError(f"it would remove {listing(sorted(real - told))} without saying so")
+    if told - real:
+        raise RejectedError(f"{listing(sorted(told - real))} is not the environment's to remove")
+
+
+def _with_hook_change(draft: Draft, change: HookChange) -> Draft:
+    """A hook makes Python load a library, so it must be one that the rules propose here."""
+    environment, preloads = draft.environment, draft.environment.preloads
+    if change.action == "drop":
+        kept = (one for one in preloads if hook_of(environment, one) != change.hook)
+        return draft.with_preloads(kept)
+    actions = _actions((*draft.origin.findings, *draft.verdict.findings))
+    proposed = {
+        hook_of(environment, one.preload): one.preload
+        for one in actions
+        if isinstance(one, AddPreload) and one.preload.distribution == change.distribution
+    }
+    if change.hook not in proposed:
+        others = listing(listing(one.libraries) for one in proposed) or "nothing"
+        raise RejectedError(
+            f"it preloads {listing(change.libraries)} for {change.distribution}, and the "
+            f"diagnosis here would preload {others}"
+        )
+    return draft.with_preloads((*preloads, proposed[change.hook]))
+
+
+def _actions(findings: Iterable[Finding]) -> Iterator[Action]:
+    return (action for finding in findings for remedy in finding.remedies for action in remedy)
