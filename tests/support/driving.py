@@ -1,5 +1,6 @@
 """Runs fixenv and users' jobs as a user would, and checks the promises that every repair makes."""
 
+import functools
 import hashlib
 import json
 import os
@@ -11,6 +12,14 @@ from pathlib import Path
 
 FIXENV = [sys.executable, "-m", "fixenv"]
 _STEERING = ("LD_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "MAMBA_", "CUDA_", "UV_")
+
+
+@functools.cache
+def validator():
+    from jsonschema import Draft202012Validator
+
+    schema = Path(__file__).parents[2] / "docs" / "output.schema.json"
+    return Draft202012Validator(json.loads(schema.read_bytes()))
 
 
 def clean_variables():
@@ -28,9 +37,12 @@ class Run:
     def output(self):
         return self.stdout + self.stderr
 
-    @property
+    @functools.cached_property
     def json(self):
-        return json.loads(self.stdout)
+        """Every document that a test reads is held to the published schema."""
+        document = json.loads(self.stdout)
+        validator().validate(document)
+        return document
 
     def found(self, severity="error"):
         findings = self.json["findings"]
