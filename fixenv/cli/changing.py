@@ -40,7 +40,8 @@ def report(
     text.show_outcome(console, result, undo)
     is_planned = result.outcome in ("dry-run", "unconfirmed")
     changes = result.changes or (changes_of(result.plans[0]) if is_planned else ())
-    found = threats(Path.cwd(), changes, environment.interpreter.markers)
+    interpreter = environment.interpreter
+    found = threats(Path.cwd(), changes, interpreter.markers, interpreter.prefix)
     document["undone_by"] = list(map(documents.threat_document, found))
     if found:
         text.show_threats(console, found)

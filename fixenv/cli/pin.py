@@ -23,8 +23,11 @@ from fixenv.project.text_files import TextFile, read_text, write_text
 from fixenv.project.undoing import threats
 from fixenv.workflow.pinning import standing_changes
 
+_OTHER_KINDS = (".toml", ".lock", ".yml", ".yaml", ".py", ".cfg", ".json")
+
 
 def run(arguments: Namespace, console: Console, document: Document) -> str:
+    named = _named_path(arguments.file) if arguments.file else None
     environment = observe(_target(arguments).executable, os.environ)
     prefix, markers = environment.interpreter.prefix, environment.interpreter.markers
     console.say(text.homely(prefix), style="strong")
@@ -41,8 +44,8 @@ def run(arguments: Namespace, console: Console, document: Document) -> str:
             "Nothing to pin" + ("." if notes else ": no repair has changed a package here.")
         )
         return "nothing-to-pin"
-    file = read_text(_path(arguments))
-    editor = uv_tables if file.path.suffix == ".toml" else pip_files
+    file = read_text(named or file_to_pin(Path.cwd()))
+    editor = uv_tables if _is_pyproject(file.path) else pip_files
     new, name = editor.pinned_text(file, changes, markers), text.nearby(file.path)
     diff = _diff(file, new)
     document.update(file=str(file.path), diff=diff)
@@ -63,7 +66,7 @@ def run(arguments: Namespace, console: Console, document: Document) -> str:
     console.say(f" {_next_step(file.path)}", lead="Pinned.", style="good")
     if any(one.action == "install" and is_local(one.source.url) for one in changes):
         console.say("A pin names a local folder, which other machines will need too.")
-    found = threats(Path.cwd(), changes, markers)
+    found = threats(Path.cwd(), changes, markers, prefix)
     # uv locks again by itself once pyproject.toml has changed.
     found = [one for one in found if not (editor is uv_tables and one.path.name == "uv.lock")]
     document["undone_by"] = list(map(documents.threat_document, found))
@@ -93,12 +96,10 @@ def _left_out(
     return notes
 
 
-def _path(arguments: Namespace) -> Path:
-    if not arguments.file:
-        return file_to_pin(Path.cwd())
-    path = Path(os.path.abspath(os.path.expanduser(arguments.file)))
-    is_other = path.suffix in (".toml", ".lock", ".yml", ".yaml", ".py", ".cfg", ".json")
-    if path.name == "Pipfile" or (is_other and path.name != "pyproject.toml"):
+def _named_path(name: str) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    is_other = path.suffix.lower() in _OTHER_KINDS or path.name == "Pipfile" or path.is_dir()
+    if is_other and not _is_pyproject(path):
         raise FixenvError(
             f"fixenv cannot pin in {path.name}",
             "Name pyproject.toml, or a requirements or constraints file.",
@@ -106,6 +107,10 @@ def _path(arguments: Namespace) -> Path:
     if not path.parent.is_dir():
         raise FixenvError(f"there is no folder {path.parent}", "Correct the path.")
     return path
+
+
+def _is_pyproject(path: Path) -> bool:
+    return path.name.lower() == "pyproject.toml"
 
 
 def _diff(file: TextFile, new: str) -> list[str]:
@@ -116,7 +121,7 @@ def _diff(file: TextFile, new: str) -> list[str]:
 
 
 def _next_step(path: Path) -> str:
-    if path.suffix == ".toml":
+    if _is_pyproject(path):
         return "`uv sync` now keeps the repair. pip does not read uv's tables."
     if path.suffix == ".in":
         return "Compile it again, so that its output has the pins too."

@@ -89,6 +89,10 @@ def _source(step: InstallStep) -> Provenance:
 
 def _installation(step: InstallStep, file: Path) -> shape.Installation:
     new = _package(step)
+    if step.conda and not _source(step).url:
+        raise FixenvError(
+            f"a plan cannot name {step.conda.url}", "It takes http, https and file addresses."
+        )
     return shape.Installation(
         name=new.name,
         version=new.version,

@@ -11,7 +11,7 @@ from fixenv.catalog.toml_files import read_toml
 from fixenv.catalog.validation import InvalidValueError, build
 from fixenv.model.distribution import parse_version
 from fixenv.model.errors import FixenvError
-from fixenv.model.files import is_contained
+from fixenv.model.files import Files, is_contained
 from fixenv.model.hardware import BACKEND
 from fixenv.model.provenance import ADDRESS, storable
 from fixenv.plans.shape import PLAN_FORMAT, Installation, SavedPlan
@@ -32,8 +32,26 @@ def read_plan(path: Path) -> SavedPlan:
         saved: SavedPlan = build(SavedPlan, content)
         _check(saved)
     except InvalidValueError as error:
-        raise FixenvError(f"{path}: {error}", f"Correct the file. {_AGAIN}") from error
+        line = _line_of(path, str(error))
+        place = f"{path}:{line}" if line else path
+        raise FixenvError(f"{place}: {error}", f"Correct the file. {_AGAIN}") from error
     return saved
+
+
+def _line_of(path: Path, complaint: str) -> int:
+    """Where a key such as install[2].sha256 is, or else its table. The parser keeps no places."""
+    where = re.match(r"(\w+)(?:\[(\d+)\])?(?:\S*\.(\w+))?\S*: ", complaint)
+    unknown = re.search(r"unknown key '(\w+)'", complaint)
+    lines = Files().read(str(path)).replace(b"\0", b"").decode("latin-1").split("\n")
+
+    def lines_with(key: str) -> list[int]:
+        starts = re.compile(rf"\W*{key}\s*[]=]")
+        return [number for number, line in enumerate(lines, 1) if starts.match(line)]
+
+    tables = lines_with(where[1])[int(where[2] or 1) - 1 :] if where else [0]
+    key = unknown[1] if unknown else where and where[3]
+    keys = [one for one in lines_with(key) if one >= tables[0]] if key and tables else []
+    return next(iter((*keys, *tables)), 0)
 
 
 def _check(saved: SavedPlan) -> None:

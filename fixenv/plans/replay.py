@@ -68,7 +68,7 @@ def _draft(
         raise RejectedError(f"here it would bring a new error: {harm.summary}")
     for step in draft.installs:
         proof = vetting.proof(draft, step.distributions)
-        draft = draft.with_check(step, f"the plan's hash, {proof}")
+        draft = draft.with_check(step, f"has the plan's hash, and {proof}")
     for permission in (*saved.needs, *permissions_for(draft)):
         draft = draft.needing(permission)
     return draft
@@ -134,7 +134,9 @@ def _with_hook_change(draft: Draft, change: HookChange) -> Draft:
     """A hook makes Python load a library, so it must be one that the rules propose here."""
     environment, preloads = draft.environment, draft.environment.preloads
     if change.action == "drop":
-        kept = (one for one in preloads if hook_of(environment, one) != change.hook)
+        kept = [one for one in preloads if hook_of(environment, one) != change.hook]
+        if len(kept) == len(preloads):
+            raise RejectedError(f"no hook here preloads {listing(change.libraries)}")
         return draft.with_preloads(kept)
     actions = _actions((*draft.origin.findings, *draft.verdict.findings))
     proposed = {

@@ -27,11 +27,13 @@ class Threat:
     """What the file does, as in "requires numpy>=2"."""
 
 
-def threats(folder: Path, changes: Sequence[Change], markers: Mapping[str, str]) -> list[Threat]:
+def threats(
+    folder: Path, changes: Sequence[Change], markers: Mapping[str, str], prefix: str = ""
+) -> list[Threat]:
     """A file that cannot be read is passed over: it is no reason to hold up a repair."""
     project, found = project_folder(folder), list[Threat]()
-    wanted = {canonicalize_name(one.name): one for one in changes if one.installer == "pip"}
-    check = _Check({str(name): one for name, one in wanted.items()}, markers)
+    wanted = {one.name: one for one in changes if one.installer == "pip"}
+    check = _Check(wanted, markers, is_own_environment=Path(prefix).parent == project)
     for read, paths in (
         (check.pyproject, [project / "pyproject.toml"]),
         (check.pip_file, pip_files(project)),
@@ -47,6 +49,8 @@ def threats(folder: Path, changes: Sequence[Change], markers: Mapping[str, str])
 class _Check:
     changes: Mapping[str, Change]
     markers: Mapping[str, str]
+    is_own_environment: bool
+    """Whether the target is the project's, from which a sync removes all that is not locked."""
 
     def pip_file(self, path: Path) -> Iterator[Threat]:
         texts = _with_included(path, {})
@@ -76,7 +80,7 @@ class _Check:
             if change.action == "remove":
                 cause = f"locks {name}, which the repair removes" if locked else ""
             elif not locked:
-                cause = f"lacks {name}"
+                cause = f"lacks {name}" if self.is_own_environment else ""
             elif not same:
                 cause = f"locks {name} {' and '.join(versions)}"
             else:

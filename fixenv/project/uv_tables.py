@@ -1,6 +1,5 @@
 """Pins a repair in pyproject.toml: versions among the dependencies, sources in uv's tables."""
 
-import difflib
 import itertools
 import os
 import re
@@ -21,7 +20,9 @@ from fixenv.model.distribution import parse_requirement
 from fixenv.model.errors import FixenvError
 from fixenv.model.files import is_inside
 from fixenv.model.provenance import Change, Provenance, storable
+from fixenv.model.text import listing
 from fixenv.project.declared import name_here, requirement_lists, table_at, with_terms
+from fixenv.project.layout import in_old_layout
 from fixenv.project.text_files import TextFile
 
 _INSTEAD = "Name a requirements file instead: `fixenv pin requirements.txt`."
@@ -33,25 +34,50 @@ def pinned_text(file: TextFile, changes: Sequence[Change], markers: Mapping[str,
         raise FixenvError(f"{file.path} does not list its dependencies under [project]", _INSTEAD)
     try:
         document = tomlkit.parse(file.text.replace("\r\n", "\n"))
+        folder = file.path.absolute().parent
         for change in changes:
-            _pin_version(document, change, markers)
-        for change in changes:
-            _pin_source(document, change, markers, file.path.absolute().parent)
-        text = tomlkit.dumps(document)
+            others = _other_variants(document, change, folder)
+            _pin_version(document, change, markers, others)
+            if not others:
+                _pin_source(document, change, markers, folder)
+        text = in_old_layout(file, tomlkit.dumps(document))
         is_sound = tomlkit.parse(text).unwrap() == document.unwrap()
     except (TOMLKitError, ValueError, TypeError, AttributeError) as error:
         raise FixenvError(f"cannot edit {file.path}: {error}", _INSTEAD) from error
     if not is_sound:
         raise FixenvError(f"cannot edit {file.path} and keep the layout of its tables", _INSTEAD)
-    return _with_old_ends(file, text)
+    return text
 
 
-def _pin_version(document: Any, change: Change, markers: Mapping[str, str]) -> None:
+def _other_variants(document: Any, change: Change, folder: Path) -> set[str]:
+    """The extras and groups that take the package from another index, as "cpu" beside "cu126"."""
+    sources = table_at(document, "tool", "uv", "sources")
+    found = next((sources[one] for one in sources if canonicalize_name(one) == change.name), [])
+    choices = found if isinstance(found, list) and change.action == "install" else []
+    indexes = {
+        f"{kind} {one[kind]}": one.get("index")
+        for one in choices
+        for kind in ("extra", "group")
+        if kind in one
+    }
+    ours = _known_index(document, _url_of(change.source, folder))
+    if len(set(indexes.values())) > 1 and ours not in indexes.values():
+        raise FixenvError(
+            f"{listing(indexes)} take {change.name} from different indexes, none of them the "
+            f"repair's: {change.source.address}",
+            "Change the index of the one that you use to that address, and pin again.",
+        )
+    return {key for key, index in indexes.items() if index != ours and ours in indexes.values()}
+
+
+def _pin_version(
+    document: Any, change: Change, markers: Mapping[str, str], others: set[str]
+) -> None:
     is_declared = False
     for key, entries in requirement_lists(document):
         for number, entry in reversed(list(enumerate(entries))):
             old = parse_requirement(entry) if isinstance(entry, str) else None
-            if name_here(old, markers) != change.name:
+            if name_here(old, markers) != change.name or key in others:
                 continue
             pin = with_terms(old, change.name, f"=={change.version}")
             if change.action == "remove":
@@ -102,21 +128,34 @@ def _applies(choice: Mapping[str, Any], markers: Mapping[str, str]) -> bool:
     return not marker or bool(name_here(parse_requirement(f"any; {marker}"), markers))
 
 
+def _url_of(source: Provenance, folder: Path) -> str:
+    if is_local(source.address) and is_inside(path := local_path(source.address), str(folder)):
+        return with_slashes(os.path.relpath(path, folder))
+    return source.address
+
+
+def _indexes(document: Any) -> dict[str, str]:
+    indexes = table_at(document, "tool", "uv").get("index", [])
+    return {str(one["name"]): str(one.get("url", "")) for one in indexes if "name" in one}
+
+
+def _known_index(document: Any, url: str) -> str:
+    for name, address in _indexes(document).items():
+        spellings = (storable(address), with_slashes(os.path.normpath(address)))
+        if unquote(url).rstrip("/") in (unquote(one).rstrip("/") for one in spellings):
+            return name
+    return ""
+
+
 def _index_for(document: Any, source: Provenance, folder: Path) -> str:
     """The name of the index at the source's address, which is added if it is not there."""
-    url = source.address
-    if is_local(url) and is_inside(path := local_path(url), str(folder)):
-        url = with_slashes(os.path.relpath(path, folder))
-    indexes = table_at(document, "tool", "uv").get("index", [])
-    known = {str(one.get("name", "")): str(one.get("url", "")) for one in indexes}
-    for name, address in known.items():
-        spellings = (storable(address), os.path.normpath(address))
-        if name and unquote(url).rstrip("/") in (unquote(one).rstrip("/") for one in spellings):
-            return name
+    url = _url_of(source, folder)
+    if name := _known_index(document, url):
+        return name
     words = unquote(source.mirror or source.address.rstrip("/").rpartition("/")[2])
     stem = re.sub(r"[^a-z0-9]+", "-", words.lower().removesuffix(".html")).strip("-") or "wheels"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    name = next(one for one in names if one not in known)
+    name = next(one for one in names if one not in _indexes(document))
     # Explicit, so that no other package is taken from it.
     entry = {"name": name, "url": url, "explicit": True}
     entry.update({"format": "flat"} if source.kind == "links" else {})
@@ -143,13 +182,3 @@ def _string(text: str, *, is_literal: bool) -> Any:
     if not is_literal:
         text = text.replace('"', "'")
     return tomlkit.string(text, literal=is_literal and "'" not in text)
-
-
-def _with_old_ends(file: TextFile, text: str) -> str:
-    """Each line that stays keeps its own end, even in a file that mixes them."""
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", one) for one in (file.text, text))
-    matcher = difflib.SequenceMatcher(None, [one.replace("\r\n", "\n") for one in old], new, False)
-    lines = [line.replace("\n", file.line_end) for line in new]
-    for start, new_start, length in matcher.get_matching_blocks():
-        lines[new_start : new_start + length] = old[start : start + length]
-    return "".join(lines)

@@ -171,6 +171,28 @@ def test_uvs_tables_in_any_spelling(tmp_path, tables):
     assert [one.place for one in indexes if "ext" in one.only_for] == [EXT.source.address]
 
 
+def test_a_new_table_does_not_part_the_next_from_its_comment(tmp_path):
+    rest = "\n# Types.\n[tool.mypy]\nstrict = true\n"
+    old = f"{PROJECT}\n[tool.uv]\npackage = false\n{rest}"
+    new = pinned(tmp_path / "pyproject.toml", old.encode(), EXT).decode()
+    assert "package = false\n\n[[tool.uv.index]]\n" in new
+    assert new.endswith(f'ext = {{index = "p"}}\n{rest}')
+
+
+def test_only_the_extra_that_uses_the_repairs_index_is_pinned(tmp_path):
+    old = """[project.optional-dependencies]
+cpu = ["ext>=1"]
+gpu = ["ext"]
+[tool.uv]
+sources.ext = [{index = "a", extra = "cpu"}, {index = "b", extra = "gpu"}]
+index = [{name = "a", url = "https://example.org/p.html"}, {name = "b", url = "other"}]
+"""
+    path = tmp_path / "pyproject.toml"
+    assert pinned(path, old.encode(), EXT).decode() == old.replace("ext>=1", "ext==2.0")
+    with pytest.raises(FixenvError, match="extra cpu and extra gpu take ext from different"):
+        pinned(path, old.replace("p.html", "q.html").encode(), EXT)
+
+
 def test_a_link_and_a_mode_stay_and_a_later_edit_is_not_lost(tmp_path):
     real, link = tmp_path / "real.txt", tmp_path / "requirements.txt"
     real.touch(0o600)
