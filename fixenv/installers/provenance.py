@@ -21,7 +21,9 @@ def provenance_of(link: Link, listing: Listing) -> Provenance:
     if not is_index:
         return Provenance("links", page, url, mirror)
     # A version cannot tell apart two builds that share it.
-    rivals = [one for one in listing.links if one.version == link.version and one.page != link.page]
+    alike = [one for one in listing.links if one.version == link.version]
+    own = {one.listed_hash for one in alike if one.page == link.page and one.listed_hash}
+    rivals = [one for one in alike if one.page != link.page and one.listed_hash not in own]
     # Nor does pip know of an index to which only uv's settings tie a package.
     is_plain = link.source.is_configured and not (rivals or link.source.only_for)
     return Provenance("index", index, url, mirror, is_plain)
