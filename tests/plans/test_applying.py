@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 
 import pytest
 
@@ -10,7 +11,9 @@ from tests.cli.test_terminal import answer, at_terminal, finish
 from tests.planning.test_backends import publish_source
 from tests.plans.conftest import JOB, PAGE, apply, save, scatter, twin_of
 from tests.support.conda import PROGRAMS, CondaLab, from_wheel
+from tests.support.driving import run_program
 from tests.support.families import addon, core, helper, needing, pyg, torch
+from tests.support.lab import Lab
 from tests.support.miniatures import wheel
 from tests.support.server import refusing, scripted, serving
 
@@ -104,6 +107,7 @@ def test_a_hook_must_be_one_that_the_diagnosis_proposes(lab):
     apply(twin, plan, outcome="already-applied")
 
 
+@pytest.mark.real
 def test_a_reinstall_with_leftovers(lab):
     lab.install(("parts", "1", {"parts/__init__.py": "", "parts/more.py": "X = 1"}), publish=True)
     (lab.site / "parts" / "more.py").unlink()
@@ -125,6 +129,7 @@ def test_permissions_are_worked_out_here_and_not_read_from_the_file(gnn):
     apply(gnn, plan, "--allow=remove")
 
 
+@pytest.mark.real
 def test_at_a_terminal_the_plan_is_saved_before_the_question(gnn):
     before = gnn.snapshot()
     child = at_terminal(gnn, "repair", "--save-plan", "plan.toml")
@@ -168,6 +173,21 @@ def test_a_conda_plan(tmp_path, kind):
     assert twin.records() == ["addon-1.0-new", "core-2.0-0"]
     apply(twin, plan, outcome="already-applied")
     assert "addon=1.0=new" in twin.fixenv("pin").stdout
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("kind", [Lab, CondaLab])
+def test_the_equivalent_commands_repair_too(tmp_path, kind):
+    lab = kind(tmp_path)
+    for package in (core("2.0"), addon("1.0", built_for=1)):
+        lab.conda_install(from_wheel(package)) if kind is CondaLab else lab.unpack(package)
+    new = addon("1.1", built_for=2)
+    lab.conda_publish(from_wheel(new)) if kind is CondaLab else lab.publish(new)
+    shown = lab.fixenv("repair", "--dry-run", "-v").stdout
+    script = shown.partition("no backup):\n")[2].partition("\n\n")[0]
+    script = f'pip() {{ "{sys.executable}" -m pip "$@"; }}\n{script}'
+    done = run_program(["bash", "-ec", script], lab.variables, lab.folder)
+    assert (done.code, lab.run("import addon").code) == (0, 0), script + done.output
 
 
 @pytest.mark.real

@@ -94,6 +94,7 @@ def test_real_pip_and_uv_keep_the_repair(gnn):
     assert (again.code, again.json["outcome"]) == (0, "already-pinned")
 
 
+@pytest.mark.real
 def test_the_configured_index_needs_only_a_version_and_an_undo_leaves_nothing(lab):
     lab.unpack(core("2.0"))
     lab.unpack(addon("1.0", built_for=1))
