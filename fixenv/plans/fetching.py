@@ -167,7 +167,7 @@ def _step(
     wanted: Installation, file: str, origin: str, here: Provenance, *, is_download: bool
 ) -> InstallStep:
     # A publisher's address serves a pin better than the folder that happened to have a copy.
-    is_published = wanted.source.address and not is_local(wanted.source.address)
+    is_published = wanted.source.configured or not is_local(wanted.source.address)
     return InstallStep(
         name=wanted.name,
         version=wanted.version,

@@ -1,6 +1,7 @@
 """Holds a saved plan to the limits that a planner keeps, whatever the file says of itself."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fixenv.environment.conda_specs import admits, spec_name
 from fixenv.environment.variants import find_variants
@@ -39,7 +40,7 @@ def permissions_for(draft: Draft) -> Iterator[Permission]:
         yield "replace-torch"
     spare = set(_spare_names(draft))
     if is_moved and before.anchor:
-        spare.update(following.orphans(before, draft, before.anchor))
+        spare.update(following.orphans(before, _with_nothing_dropped(draft), before.anchor))
         recipe = before.anchor.recipe
         spare.update(map(spec_name, (*recipe.conda_cpu_markers, *recipe.conda_gpu_markers)))
     for step in draft.removals:
@@ -49,6 +50,15 @@ def permissions_for(draft: Draft) -> Iterator[Permission]:
         is_broken = all(one.defect for one in step.distributions) and not step.conda
         if not (stays or is_broken or names & spare):
             yield "remove"
+
+
+def _with_nothing_dropped(draft: Draft) -> Draft:
+    """A package can be seen to be an orphan only while it is there."""
+    environment = draft.environment
+    removed = (one for step in draft.removals for one in step.distributions)
+    dropped = (one for one in removed if one.name not in environment.active and not one.conda)
+    distributions = (*environment.distributions, *dropped)
+    return replace(draft, environment=replace(environment, distributions=distributions))
 
 
 def _moves_anchor(draft: Draft) -> bool:

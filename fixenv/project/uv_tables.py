@@ -52,7 +52,9 @@ def pinned_text(file: TextFile, changes: Sequence[Change], markers: Mapping[str,
 def _other_variants(document: Any, change: Change, folder: Path) -> set[str]:
     """The extras and groups that take the package from another index, as "cpu" beside "cu126"."""
     sources = table_at(document, "tool", "uv", "sources")
-    found = next((sources[one] for one in sources if canonicalize_name(one) == change.name), [])
+    found: object = next(
+        (sources[one] for one in sources if canonicalize_name(one) == change.name), []
+    )
     choices = found if isinstance(found, list) and change.action == "install" else []
     indexes = {
         f"{kind} {one[kind]}": one.get("index")

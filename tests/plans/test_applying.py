@@ -8,7 +8,7 @@ import pytest
 
 from fixenv.catalog.toml_files import read_toml
 from tests.cli.test_terminal import answer, at_terminal, finish
-from tests.planning.test_backends import publish_source
+from tests.planning.test_backends import publish_source, runtime
 from tests.plans.conftest import JOB, PAGE, apply, save, scatter, twin_of
 from tests.support.conda import PROGRAMS, CondaLab, from_wheel
 from tests.support.driving import run_program
@@ -205,7 +205,8 @@ def test_a_compiled_wheel_travels_with_the_plan(lab):
 
 @pytest.mark.real
 def test_another_torch_takes_its_permission_whatever_the_file_says(lab):
-    lab.unpack(torch("2.4.0+cu118", "11.8"))
+    lab.unpack(torch("2.4.0+cu118", "11.8"), requires=["nvidia-cublas-cu11"])
+    lab.unpack(runtime("cublas", 11))
     wheel(lab.pages / "cpu", *torch("2.4.0+cpu"))
     plan = edited(save(lab, "--backend=cpu"), 'needs = ["replace-torch"]', "")
     assert "--allow replace-torch" in apply(lab, plan, **REFUSED).stderr
