@@ -1,0 +1,151 @@
+"""Measures fixenv's accuracy on the environments of corpus.toml, as docs/accuracy.md describes.
+
+Results are kept in the folder, so a run that was stopped carries on where it was.
+"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import toolbox
+
+if __name__ == "__main__" and Path(sys.prefix).resolve() != toolbox.TOOLS.resolve():
+    toolbox.prepare("test")
+    toolbox.become(str(toolbox.PYTHON), "-E", __file__, *sys.argv[1:])
+
+# From here on, this runs under the toolbox's Python.
+import argparse
+import functools
+import json
+import random
+import shutil
+from typing import Any, Sequence
+
+from corpus_environments import Entry, SetUpError, build, fixenv, load_entries, must, run
+from corpus_mutations import KINDS, Scene, clone, used_packages
+
+from fixenv.catalog.loading import load_catalog
+
+_MOST_DRAWS = 30
+_LIST_NAMES = """
+import glob, os, sys
+for folder in sys.path:
+    for path in glob.glob(folder + "/*-info"):
+        print(os.path.basename(path).split("-")[0].lower().replace(".", "_"))
+"""
+_used_packages = functools.lru_cache(maxsize=None)(used_packages)
+
+
+def check_healthy(entries: Sequence[Entry], folder: Path) -> bool:
+    names, alarms = set(), 0
+    for entry in entries:
+        python = build(entry, folder)
+        own = set(must(python, "-B", "-c", _LIST_NAMES).split())
+        names |= own
+        print(f"{entry.name}: {len(own)} distributions", flush=True)
+        for mode in (["--static"], []):
+            report = fixenv(python, "diagnose", *mode)
+            alarms += len(report["findings"]) or report["outcome"] != "healthy"
+            if report["findings"] or report["outcome"] != "healthy":
+                print(" ", *mode, report["outcome"], json.dumps(report["findings"], indent=2))
+    print(f"{len(entries)} environments, {len(names)} distinct distributions, {alarms} alarms")
+    return not alarms
+
+
+def measure_mutant(entries: Sequence[Entry], seed: int, folder: Path) -> dict[str, Any]:
+    """Draw mutations of the seed's kind until one makes the job fail, then let fixenv at it."""
+    kind, dice = list(KINDS)[seed % len(KINDS)], random.Random(seed)
+    for draws in range(1, _MOST_DRAWS + 1):
+        entry = dice.choice(entries)
+        original = build(entry, folder)
+        python = clone(original, folder / "mutant")
+        scene = Scene(python, _used_packages(entry, original), folder / "releases", dice)
+        try:
+            victim, how = KINDS[kind].apply(scene)
+        except SetUpError:
+            continue
+        before = run(python, "-B", "-c", entry.job)
+        if before.returncode:
+            nowhere = folder / "empty"
+            nowhere.mkdir(exist_ok=True)
+            mirrors = [f"--mirror={source.name}={nowhere}" for source in load_catalog().source]
+            report = fixenv(python, "repair", "--yes", *mirrors)
+            return {
+                "mutation": f"{entry.name}: {kind} {victim}: {how}",
+                "kind": kind,
+                "victim": victim,
+                "draws": draws,
+                "failure": before.stderr[-600:],
+                "report": report,
+                "works": run(python, "-B", "-c", entry.job).returncode == 0,
+            }
+    raise SetUpError(f"no mutation of seed {seed} made a job fail")
+
+
+def score(result: dict[str, Any]) -> dict[str, bool]:
+    report, victim = result["report"], result["victim"]
+    errors = [one for one in report["findings"] if one["severity"] == "error"]
+
+    def names_victim(finding: dict[str, Any]) -> bool:
+        is_lacking = result["kind"] == "remove" and victim in finding["summary"].partition(" ")[2]
+        return is_lacking or finding["distribution"] == victim
+
+    fitting = (one for one in errors if one["rule"] in KINDS[result["kind"]].rules)
+    return {
+        "found": bool(errors),
+        "right cause": any(map(names_victim, fitting)),
+        "repaired": result["works"],
+        "false success": report["outcome"] == "repaired" and not result["works"],
+    }
+
+
+def check_mutants(entries: Sequence[Entry], seeds: Sequence[int], folder: Path) -> bool:
+    scores: dict[str, list[dict[str, bool]]] = {}
+    (folder / "results").mkdir(exist_ok=True)
+    for seed in seeds:
+        file = folder / "results" / f"{seed}.json"
+        if not file.exists():
+            file.write_text(json.dumps(measure_mutant(entries, seed, folder), indent=1))
+            shutil.rmtree(folder / "mutant")
+        result = json.loads(file.read_text())
+        marks = score(result)
+        for group in (result["kind"], "total"):
+            scores.setdefault(group, []).append(marks)
+        verdict = ", ".join(name for name, is_so in marks.items() if is_so) or "missed"
+        print(f"{seed} {result['mutation']}: {verdict} ({result['report']['outcome']})", flush=True)
+    for group, rows in sorted(scores.items(), key=lambda item: item[0] == "total"):
+        counts = (f"{name} {sum(row[name] for row in rows)}" for name in rows[0])
+        print(f"{group}: {len(rows)} mutants, {', '.join(counts)}")
+    return not any(row["false success"] for row in scores.get("total", ()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=["healthy", "mutants"])
+    parser.add_argument("folder", type=Path, help="for the environments and the results")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="use just these environments")
+    parser.add_argument("--first", type=int, default=0, help="the first mutant's seed")
+    parser.add_argument("--count", type=int, default=100, help="how many mutants")
+    options = parser.parse_args()
+    entries, folder = load_entries(), options.folder.resolve()
+    unknown = set(options.only or ()).difference(one.name for one in entries)
+    if unknown:
+        parser.error(f"corpus.toml has no {', '.join(sorted(unknown))}")
+    chosen = [one for one in entries if one.name in (options.only or [one.name])]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        if options.check == "healthy":
+            return 0 if check_healthy(chosen, folder) else 1
+        mutable = [one for one in chosen if one.mutate]
+        if not mutable:
+            parser.error("none of these environments has `mutate = true`")
+        seeds = range(options.first, options.first + options.count)
+        return 0 if check_mutants(mutable, seeds, folder) else 1
+    except SetUpError as error:
+        print(f"could not set up: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,177 @@
+"""Breaks a clone of a healthy environment, in a way that a seed decides.
+
+A clone shares its files with the original and with uv's cache, so files are only ever replaced.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import random
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+from corpus_environments import Entry, SetUpError, must, site_of, uv
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+_LIST_FILES = """
+import json, sys
+files = [line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")]
+files += [vars(one).get("__file__") or "" for one in list(sys.modules.values()) if hasattr(one, "__dict__")]
+print(json.dumps(files))
+"""  # noqa: E501
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    files: tuple[str, ...]
+    libraries: tuple[str, ...]
+    """The native files that the job loads."""
+    is_dependency: bool
+
+
+@dataclass(frozen=True)
+class Scene:
+    python: Path
+    """The clone's."""
+    packages: tuple[Package, ...]
+    releases: Path
+    """Where other releases are unpacked."""
+    dice: random.Random
+
+    @property
+    def site(self) -> Path:
+        return site_of(self.python)
+
+    def pick_compiled(self) -> Package:
+        return self.dice.choice([one for one in self.packages if one.libraries])
+
+
+@dataclass(frozen=True)
+class Kind:
+    apply: Callable[[Scene], tuple[str, str]]
+    """Returns the distribution that it harmed, and how."""
+    rules: tuple[str, ...]
+    """Those that fit."""
+
+
+def used_packages(entry: Entry, python: Path) -> tuple[Package, ...]:
+    """The distributions of which the job loads anything."""
+    site = site_of(python)
+    output = must(python, "-B", "-c", entry.job + _LIST_FILES)
+    used = {os.path.relpath(path, site) for path in json.loads(output.splitlines()[-1]) if path}
+    installed = list(importlib.metadata.distributions(path=[str(site)]))
+    required = {
+        canonicalize_name(Requirement(line).name)
+        for one in installed
+        for line in one.requires or ()
+    }.difference(canonicalize_name(Requirement(line).name) for line in entry.install)
+    packages = []
+    for one in installed:
+        name, files = canonicalize_name(one.name), tuple(map(str, one.files or ()))
+        libraries = tuple(sorted(file for file in used.intersection(files) if ".so" in file))
+        if used.intersection(files):
+            packages.append(Package(name, one.version, files, libraries, name in required))
+    return tuple(sorted(packages, key=lambda one: one.name))
+
+
+def clone(python: Path, prefix: Path) -> Path:
+    shutil.rmtree(prefix, ignore_errors=True)
+    must("cp", "-al", python.parents[1], prefix)
+    copy = prefix / "bin" / "python"
+    if Path(must(copy, "-c", "import sys; print(sys.prefix)").strip()) != prefix:
+        raise RuntimeError(f"{copy} does not use its own environment")
+    return copy
+
+
+def _delete(scene: Scene) -> tuple[str, str]:
+    package = scene.pick_compiled()
+    name = scene.dice.choice(package.libraries)
+    (scene.site / name).unlink()
+    return package.name, name
+
+
+def _truncate(scene: Scene) -> tuple[str, str]:
+    package = scene.pick_compiled()
+    name = scene.dice.choice(package.libraries)
+    content = (scene.site / name).read_bytes()
+    size = scene.dice.randrange(len(content))
+    _replace(scene.site / name, content[:size])
+    return package.name, f"{name}, to {size} of {len(content)} bytes"
+
+
+def _swap(scene: Scene) -> tuple[str, str]:
+    package = scene.pick_compiled()
+    other = _older_release(scene, package)
+    # The names of vendored libraries hold a hash, so files are paired by what comes before it.
+    theirs = {_stem(path.relative_to(other)): path for path in sorted(other.rglob("*.so*"))}
+    names = [name for name in package.libraries if _stem(Path(name)) in theirs]
+    if not names:
+        raise SetUpError(f"{other.name} has none of the same binaries")
+    name = scene.dice.choice(names)
+    _replace(scene.site / name, theirs[_stem(Path(name))].read_bytes())
+    return package.name, f"{name}, from {_release_in(other)}"
+
+
+def _remove(scene: Scene) -> tuple[str, str]:
+    dependencies = [one for one in scene.packages if one.is_dependency]
+    if not dependencies:
+        raise SetUpError("the job uses no dependency")
+    package = scene.dice.choice(dependencies)
+    uv("pip", "uninstall", "--python", scene.python, package.name)
+    return package.name, package.version
+
+
+def _overlay(scene: Scene) -> tuple[str, str]:
+    package = scene.dice.choice(scene.packages)
+    other = _older_release(scene, package)
+    # An installer that ignores what is there brings the metadata. A copied folder does not.
+    with_metadata = scene.dice.random() < 0.5
+    for path in other.rglob("*"):
+        name = path.relative_to(other)
+        is_wanted = with_metadata or not name.parts[0].endswith(".dist-info")
+        if path.is_file() and is_wanted and name.parts[0] not in ("bin", ".lock"):
+            _replace(scene.site / name, path.read_bytes())
+    return package.name, f"{_release_in(other)}, with{'' if with_metadata else 'out'} its metadata"
+
+
+def _older_release(scene: Scene, package: Package) -> Path:
+    """The last release before its minor or its major version, or before the major before that."""
+    major, minor = Version(package.version).major, Version(package.version).minor
+    bounds = [f"{major}.{minor}", f"{major}.{minor // 2}", f"{major}", f"{max(major - 1, 0)}"]
+    bound = scene.dice.choice([one for one in bounds if Version(one) > Version("0")] or ["0"])
+    folder = scene.releases / f"{package.name}-before-{bound}-{scene.site.parent.name}"
+    if not any(folder.glob("*.dist-info")):
+        options = ("--python", scene.python, "--no-deps", "--only-binary", ":all:")
+        uv("pip", "install", *options, "--target", folder, f"{package.name}<{bound}")
+    return folder
+
+
+def _release_in(folder: Path) -> str:
+    return next(folder.glob("*.dist-info")).stem
+
+
+def _stem(path: Path) -> Path:
+    return path.with_name(path.name.partition(".")[0].partition("-")[0])
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
+
+
+KINDS = {
+    "delete": Kind(_delete, ("damaged-install",)),
+    "truncate": Kind(_truncate, ("damaged-install",)),
+    "swap": Kind(_swap, ("damaged-install",)),
+    "remove": Kind(_remove, ("requirement-unmet", "library-missing")),
+    "overlay": Kind(_overlay, ("duplicate-install", "damaged-install")),
+}
