@@ -66,7 +66,9 @@ def read_links(log: str, source: Source, name: str, accepted: Mapping[str, int])
             continue
         ranks = [accepted[str(tag)] for tag in tags if str(tag) in accepted]
         if ranks and project == canonicalize_name(name):
-            platforms = tuple(sorted({tag.platform for tag in tags} - {"any"}))
+            # pip takes the wheel that suits the first platform, and one release may have several.
+            best = sorted(tags, key=lambda tag: (accepted.get(str(tag), len(accepted)), str(tag)))
+            platforms = tuple(dict.fromkeys(tag.platform for tag in best if tag.platform != "any"))
             origin = _origin(source, url, page)
             link = Link(name, version, filename, url, source, origin, platforms, page, is_yanked)
             ranked.append(((-min(ranks), build, is_local(url)), link))
