@@ -85,11 +85,11 @@ def _stranded_modules(evidence: Evidence, distribution: Distribution) -> list[st
         for module, paths in (distribution.modules.items() if distribution.natives else ())
         if not is_expendable(module.replace(".", "/"))
         and not any(
-            os.path.basename(path) == module.rpartition(".")[2] + end
+            os.path.basename(path) == stem + end
             for path in paths
+            for stem in (module.rpartition(".")[2], "__init__")
             for end in suffixes
         )
-        and not any(os.path.basename(path) == "__init__.py" for path in paths)
     ]
 
 
