@@ -6,8 +6,9 @@ from fixenv.environment.imports import parse_source
 from fixenv.environment.integrity import is_as_recorded
 from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_expendable
 from fixenv.model.files import library_name
-from fixenv.model.findings import Finding, Reinstall
+from fixenv.model.findings import Finding, Reinstall, Remedy, RemoveLeftovers
 from fixenv.rules.duplicate_install import duplicates
+from fixenv.rules.edits import intruders, is_overwritten, points_at, splits_a_wheel
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.leftovers import half_replaced, strays, was_part_of, with_leftovers
 from fixenv.rules.rule import (
@@ -25,7 +26,7 @@ from fixenv.rules.rule import (
     Sign,
 )
 from fixenv.rules.twin_packages import twin_groups
-from fixenv.rules.wording import describe_failure, describe_files
+from fixenv.rules.wording import describe_failure, describe_faults, describe_files
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -75,10 +76,22 @@ def _judge(evidence: Evidence, distribution: Distribution, twinned: set[str]) ->
         distribution.name,
         f"{distribution} is damaged" if is_error else f"{distribution} is not as it was installed",
         (*harms, *doubts, *([describe_failure(failure)] if failure and not harms else [])),
-        remedies=((Reinstall(distribution),),),
+        remedies=(_restoring(distribution, _intruders(evidence, distribution)),),
         advice=f"Reinstall {distribution.name} from the source that it came from.",
         culprits=_packaged_with(evidence, distribution),
     )
+
+
+def _intruders(evidence: Evidence, distribution: Distribution) -> tuple[str, ...]:
+    """What another release left when it was copied over this one. A reinstall would keep them."""
+    survey = evidence.survey
+    is_mixed = survey.environment.is_own(distribution) and is_overwritten(survey, distribution)
+    return tuple(dict.fromkeys(intruders(survey, distribution))) if is_mixed else ()
+
+
+def _restoring(distribution: Distribution, strangers: tuple[str, ...]) -> Remedy:
+    reinstall = Reinstall(distribution)
+    return (RemoveLeftovers(strangers), reinstall) if strangers else (reinstall,)
 
 
 def _packaged_with(evidence: Evidence, distribution: Distribution) -> frozenset[str]:
@@ -179,11 +192,19 @@ def _edits(evidence: Evidence, distribution: Distribution) -> Finding | None:
     ]
     if not edited:
         return None
-    failure = evidence.failure_of(distribution.name)
-    paths = {distribution.path_of(name) for name in edited}
+    paths = [distribution.path_of(name) for name in edited]
+    is_mixed = is_overwritten(evidence.survey, distribution)
+    doubtful = [file.path for file in distribution.code] if is_mixed else paths
+    echoes = [one for one in evidence.failures if points_at(one, distribution, doubtful)]
+    failure = evidence.failure_of(distribution.name) or next(iter(echoes), None)
     faults = [
-        one for one in evidence.faults if paths & {one.problem.needed_by, one.problem.library}
+        one
+        for one in evidence.open_faults
+        if one.problem.needed_by in paths or one.problem.library in paths
+        if one.matters or splits_a_wheel(distribution, one.problem)
     ]
+    strangers = _intruders(evidence, distribution)
+    shown = [evidence.environment.shown(path) for path in strangers]
     is_harmed = bool(faults) or (failure is not None and not _has_fault(evidence, distribution))
     return Finding(
         RULE.name,
@@ -192,9 +213,11 @@ def _edits(evidence: Evidence, distribution: Distribution) -> Finding | None:
         f"{distribution} has files that were changed after it was installed",
         (
             describe_files(edited, "not as recorded"),
-            *map(describe_failure, filter(None, [failure])),
+            *([describe_files(shown, "in no RECORD, and imported first")] if shown else []),
+            *([describe_failure(failure)] if failure else describe_faults(evidence, faults)),
         ),
-        remedies=((Reinstall(distribution),),),
+        remedies=(_restoring(distribution, strangers),),
+        affected=tuple(one.probe.subject for one in echoes),
         advice=f"Reinstall {distribution.name}, unless you made these changes on purpose.",
         culprits=frozenset([distribution.name]),
     )

@@ -8,6 +8,7 @@ from fixenv.model.distribution import Distribution, is_code, is_expendable
 from fixenv.model.findings import Finding, Reinstall
 from fixenv.model.probes import ProbeResult
 from fixenv.model.text import listing
+from fixenv.rules.edits import points_at
 from fixenv.rules.evidence import Evidence, grouped
 from fixenv.rules.rule import HALF_IMPORTED, LIKELY, NO_NAME, POSSIBLE, Rule, Sign
 from fixenv.rules.wording import describe_failure, describe_files
@@ -19,13 +20,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if name in evidence.culprits:
             continue
         in_use = max(copies, key=lambda copy: _standing(evidence, copy))
-        harmed = _let_down(evidence, name, copies)
+        harmed = _let_down(evidence, name, copies) or _echoes(evidence, in_use, copies)
         harms = [*_harms(evidence, in_use, copies), *map(describe_failure, harmed[:1])]
         has_conda = any(copy.conda for copy in copies)
         is_mixed = has_conda and not all(copy.conda for copy in copies)
         twice = "by both conda and pip" if is_mixed else f"{len(copies)} times in one place"
         claims = (_claimant(evidence, copy) for copy in copies)
-        choices = _choices(evidence, in_use, copies) if has_conda else [in_use]
+        if has_conda:
+            choices = _choices(evidence, in_use, copies)
+        else:
+            choices = [*_better_copies(evidence, in_use, copies, bool(harmed)), in_use]
         yield Finding(
             RULE.name,
             "error" if harms else "warning",
@@ -56,6 +60,45 @@ def _let_down(evidence: Evidence, name: str, copies: Sequence[Distribution]) -> 
         if any(copy.conda and satisfies(copy, need.specifier) for copy in copies)
     }
     return [failure for failure in evidence.failures if failure.probe.subject in users]
+
+
+def _echoes(
+    evidence: Evidence, in_use: Distribution, copies: Sequence[Distribution]
+) -> list[ProbeResult]:
+    """The failures of other packages that the copy on disk is to blame for."""
+    paths = [file.path for file in in_use.code]
+    refusing = {
+        need.of.name
+        for need in evidence.survey.needs
+        if need.name == in_use.name and not satisfies(in_use, need.specifier)
+        if any(satisfies(copy, need.specifier) for copy in copies)
+    }
+    return [
+        one
+        for one in evidence.failures
+        if evidence.failed_in(one) != in_use.name
+        if evidence.failed_in(one) in refusing or points_at(one, in_use, paths)
+    ]
+
+
+def _better_copies(
+    evidence: Evidence, in_use: Distribution, copies: Sequence[Distribution], harms_others: bool
+) -> list[Distribution]:
+    """Those to try before the one on disk, because a clean install of that would not do."""
+    pins = [need.specifier for need in evidence.survey.needs if need.name == in_use.name]
+
+    def fits(copy: Distribution) -> bool:
+        return all(satisfies(copy, pin) for pin in pins)
+
+    # Everything else fits the anchor, whatever it declares.
+    if evidence.catalog.is_anchor(in_use.name):
+        return []
+    is_failing = harms_others or evidence.failure_of(in_use.name) is not None
+    is_whole = not (_unsound_files(evidence, in_use) or _rivals(evidence, in_use, copies))
+    if fits(in_use) and not (is_failing and is_whole):
+        return []
+    others = (copy for copy in copies if copy is not in_use and fits(copy))
+    return sorted(others, key=lambda copy: _standing(evidence, copy), reverse=True)
 
 
 def _claimant(evidence: Evidence, copy: Distribution) -> str:
@@ -92,12 +135,8 @@ def _standing(evidence: Evidence, copy: Distribution) -> tuple[bool, bool, int, 
     return not copy.is_displaced, bool(copy.record), -unsound, copy.release or Version("0")
 
 
-def _harms(
-    evidence: Evidence, winner: Distribution, copies: Sequence[Distribution]
-) -> Iterator[str]:
-    if unsound := _unsound_files(evidence, winner):
-        yield describe_files(unsound, "missing or from another copy")
-    rivals = [
+def _rivals(evidence: Evidence, winner: Distribution, copies: Sequence[Distribution]) -> list[str]:
+    return [
         evidence.environment.shown(path)
         for copy in copies
         for module, paths in copy.modules.items()
@@ -106,7 +145,14 @@ def _harms(
         and path not in winner.paths
         and evidence.environment.files.exists(path)
     ]
-    if rivals:
+
+
+def _harms(
+    evidence: Evidence, winner: Distribution, copies: Sequence[Distribution]
+) -> Iterator[str]:
+    if unsound := _unsound_files(evidence, winner):
+        yield describe_files(unsound, "missing or from another copy")
+    if rivals := _rivals(evidence, winner, copies):
         yield describe_files(rivals, f"left from another version, beside those of {winner}")
     for copy in copies:
         is_lost = (

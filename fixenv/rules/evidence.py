@@ -1,5 +1,6 @@
 """What a rule is given: the facts, and which of them earlier rules have accounted for."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from fixenv.rules.faults import Fault
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
+_LACKS_NAME = re.compile(r"cannot import name '\w+' from '([\w.]+)'")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,8 @@ class Evidence:
         """The distributions that had a part in a probe's failure."""
         paths = (*result.frames, *(path for path, _ in result.failed_loads))
         names = {owner.name for owner in filter(None, map(self.environment.owner_of, paths))}
+        lacking = map(self.owner_of_module, _LACKS_NAME.findall(result.error))
+        names.update(owner.name for owner in lacking if owner)
         missing = canonicalize_name(result.missing_module.partition(".")[0])
         # What a package requires and cannot import takes part too, however the error is worded.
         failed = {one.probe.subject for one in self.results if one.failed}

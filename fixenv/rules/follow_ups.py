@@ -1,0 +1,117 @@
+"""Looks behind an import that passed, where the files give a reason to doubt it.
+
+A package's top module often loads little of it. These probes import the parts that a changed file
+or an absent requirement would break, and the packages that rest on it. Only a failure that points
+back at that cause is kept.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fixenv.environment.survey import Survey
+from fixenv.model.distribution import Distribution, is_expendable, module_name
+from fixenv.model.probes import Probe, ProbeResult
+from fixenv.rules.edits import is_overwritten, points_at, replaced_binaries
+from fixenv.rules.judging import Diagnosis
+from fixenv.rules.questions import probe_of
+
+_MOST_MODULES = 20
+_MOST_DEPENDENTS = 6
+_LARGEST_SEARCHED = 50_000_000
+_INNER = "the imports of its inner modules"
+_JOB = """
+import re
+for module in {modules!r}:
+    try:
+        __import__(module)
+    except Exception as error:
+        if re.search({clue!r}, "%s: %s" % (type(error).__name__, error)):
+            raise
+"""
+# Any failure but the absence of an optional module or library.
+_MISFIT = r"^(?!ModuleNotFoundError|.*(cannot open shared object|DLL load failed|not loaded))"
+
+
+def follow_up_probes(static: Diagnosis, results: Sequence[ProbeResult]) -> list[Probe]:
+    survey = static.survey
+    probed = {result.probe.subject for result in results}
+    passed = probed - {result.probe.subject for result in results if result.failed}
+    probes: list[Probe] = []
+    for name, distribution in survey.environment.active.items():
+        if name in passed and name not in static.broken:
+            probes += _inner_probes(survey, distribution)
+        if name in passed and _is_mixed(survey, distribution):
+            others = [one for one in survey.dependents.get(name, ()) if one not in probed]
+            probed.update(others[:_MOST_DEPENDENTS])
+            users = (survey.environment.active[one] for one in others[:_MOST_DEPENDENTS])
+            probes += (probe for one in users if (probe := probe_of(survey, one)).modules)
+    return probes
+
+
+def is_telling(survey: Survey, result: ProbeResult) -> bool:
+    """Whether a follow-up failed for the reason that prompted it."""
+    if result.outcome in ("passed", "hung"):
+        return False
+    if result.probe.job_name == _INNER:
+        return True
+    below = map(survey.environment.active.get, survey.dependencies.get(result.probe.subject, ()))
+    return any(
+        points_at(result, one, [file.path for file in one.code])
+        for one in below
+        if one and _is_mixed(survey, one)
+    )
+
+
+def _is_mixed(survey: Survey, distribution: Distribution) -> bool:
+    versions = {one.version for one in survey.environment.own_copies(distribution.name)}
+    return len(versions) > 1 or (
+        is_overwritten(survey, distribution) or bool(replaced_binaries(survey, distribution))
+    )
+
+
+def _inner_probes(survey: Survey, distribution: Distribution) -> Iterator[Probe]:
+    doubts = [(_users_of(survey, distribution, replaced_binaries(survey, distribution)), _MISFIT)]
+    for need in survey.needs:
+        if need.of is distribution and need.installed is None:
+            word = re.sub(r"^py(thon-)?|-py(thon)?$", "", need.name).replace("-", "_")
+            clue = rf"(?i)No module named '\w*{re.escape(word)}"
+            doubts.append((_extensions_naming(survey, distribution, word), clue))
+    jobs = [
+        _JOB.format(modules=names[:_MOST_MODULES], clue=clue) for names, clue in doubts if names
+    ]
+    if jobs:
+        yield replace(probe_of(survey, distribution), job="".join(jobs), job_name=_INNER)
+
+
+def _users_of(survey: Survey, distribution: Distribution, binaries: Sequence[str]) -> list[str]:
+    """The modules that are one of these binaries, and then those whose source names one."""
+    stems = {re.split(r"[.-]", os.path.basename(path))[0] for path in binaries} - {"__init__"}
+    if not stems:
+        return []
+    mention = re.compile(rf"\b({'|'.join(map(re.escape, sorted(stems)))})\b".encode())
+    own, others = [], []
+    for file in distribution.code:
+        module = module_name(file.name)
+        if not module or is_expendable(file.name) or module.endswith("__main__"):
+            continue
+        if file.path in binaries and survey.loader.is_extension(file.path):
+            own.append(module)
+        elif file.name.endswith(".py") and mention.search(survey.environment.files.read(file.path)):
+            others.append(module)
+    return [*own, *sorted(others, key=lambda module: module.count("."))]
+
+
+def _extensions_naming(survey: Survey, distribution: Distribution, word: str) -> list[str]:
+    """Compiled modules import too, as cffi's do, and no source shows it."""
+    files = survey.environment.files
+    if survey.catalog.recipe(distribution.name).job:
+        return []
+    return [
+        module
+        for file in survey.linkage.natives_of(distribution)
+        if (module := module_name(file.name)) and survey.loader.is_extension(file.path)
+        if (files.size(file.path) or 0) < _LARGEST_SEARCHED
+        if word.encode() in files.read(file.path)
+    ]
