@@ -19,6 +19,7 @@ from fixenv.model.progress import Progress
 from fixenv.model.text import listing
 from fixenv.rules.dll_tracing import chain_probe, to_trace, trial_probes
 from fixenv.rules.duplicate_runtime import is_clash, joint_probes
+from fixenv.rules.follow_ups import follow_up_probes, is_telling
 from fixenv.rules.judging import Diagnosis, judge
 from fixenv.rules.questions import (
     bare_probes,
@@ -84,6 +85,7 @@ class Examiner:
                 found.update((one.probe, one) for one in routine_results() if one.probe in shared)
         found.update((one.probe, one) for one in run(one for one in probes if one not in found))
         results = [found[probe] for probe in probes]
+        results += [one for one in run(follow_up_probes(static, results)) if is_telling(survey, one)]
         results += run(bare_probes(survey, results))
         chosen = to_trace(survey, results).values()
         results = [self._traced(survey, one) if one in chosen else one for one in results]
