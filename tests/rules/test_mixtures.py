@@ -1,0 +1,94 @@
+"""Files of two releases in one place, and faults that a package's own import does not show."""
+
+import sysconfig
+
+import pytest
+
+from tests.support.families import helper
+from tests.support.miniatures import library
+
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+PADDING = "char padding[20000] = {1};"
+
+
+def test_a_package_whose_init_is_compiled_is_healthy(lab):
+    lab.install(("solid", "1", {f"solid/__init__{SUFFIX}": library(module="solid")}))
+    assert lab.run("import solid; solid.answer()").code == 0
+    lab.assert_silent()
+
+
+def hollow(native, **files):
+    """Like lxml or pycryptodome: importing the package loads none of it."""
+    named = {f"hollow/{name}.py": text for name, text in files.items()}
+    return "hollow", "1", {"hollow/__init__.py": "", "hollow/_native.so": native, **named}
+
+
+def test_another_releases_binary_behind_a_hollow_import(lab):
+    loading = "import ctypes\nctypes.CDLL(__file__[:-9] + '_native.so').fresh()"
+    lab.install(hollow(library(defines=["fresh"]), cipher=loading), publish=True)
+    lab.write(lab.site / "hollow/_native.so", library(defines=["stale"], code=PADDING))
+    lab.assert_cured("import hollow.cipher", "undefined symbol", [("damaged-install", "hollow")])
+
+
+def test_another_releases_binary_wants_its_own_vendored_library(lab):
+    lab.install(hollow(library(module="_native")), publish=True)
+    vendored = helper(soname="libhelper-0badc0de.so.1")
+    other = library(module="_native", calls=["helper"], links=[vendored], code=PADDING)
+    lab.write(lab.site / "hollow/_native.so", other)
+    assert lab.diagnose("--static").found() == [("damaged-install", "hollow")]
+    lab.assert_cured("import hollow._native", "cannot open", [("damaged-install", "hollow")])
+
+
+def test_a_stripped_plugin_that_lacks_an_optional_library_is_healthy(lab):
+    plugin = {"module": "_native", "calls": ["helper"], "links": [helper()]}
+    lab.install(hollow(library(**plugin), plugin="from . import _native"))
+    lab.write(lab.site / "hollow/_native.so", library(**plugin, flags=("-s",)))
+    lab.assert_silent()
+
+
+def test_a_dependency_that_only_a_compiled_module_imports(lab):
+    code = "void *PyImport_ImportModule(char *);\n"
+    code += 'void *PyInit__native(void) { return PyImport_ImportModule("_glue_backend"); }'
+    lab.install(hollow(library(code=code)), requires=["glue"])
+    lab.publish(("glue", "1", {"_glue_backend.so": library(module="_glue_backend")}))
+    lab.assert_cured("import hollow._native", "_glue_backend", [("requirement-unmet", "hollow")])
+
+
+def hub(version):
+    return "hub", version, {"hub.py": "fresh = 1" if version == "2" else ""}
+
+
+@pytest.mark.parametrize("pin", ["hub", "hub>=2"])
+def test_an_older_copy_on_top_breaks_only_a_dependent(lab, pin):
+    lab.install(hub("2"), publish=True)
+    lab.install(("app", "1", {"app.py": "from hub import fresh"}), requires=[pin])
+    lab.publish(hub("1"))
+    lab.unpack(hub("1"))
+
+    def check():
+        assert lab.versions() == {"app": "1", "hub": "2"}
+
+    lab.assert_cured("import app", "cannot import", [("duplicate-install", "hub")], then=check)
+
+
+def test_older_files_with_no_metadata_break_only_a_dependent(lab):
+    lab.install(hub("2"), publish=True)
+    lab.install(("app", "1", {"app.py": "from hub import fresh"}), requires=["hub"])
+    lab.write(lab.site / "hub.py", "old = 1")
+    lab.assert_cured("import app", "cannot import", [("damaged-install", "hub")])
+
+
+def test_a_dependent_that_fails_for_its_own_reasons_is_not_laid_on_a_patch(lab):
+    lab.install(hub("2"))
+    lab.install(("app", "1", {"app.py": "import hub, a_display"}), requires=["hub"])
+    lab.write(lab.site / "hub.py", "fresh = 'patched'")
+    lab.assert_silent()
+
+
+def test_a_copied_releases_file_that_outranks_a_module_goes_too(lab):
+    files = {"kit/__init__.py": "from .core import fresh", "kit/core.py": "fresh = 1"}
+    lab.install(("kit", "2", {**files, "kit/extra.py": "a = 1"}), publish=True)
+    lab.write(lab.site / "kit/__init__.py", "from .core import stale, older")
+    lab.write(lab.site / "kit/extra.py", "")
+    lab.write(lab.site / "kit/core/__init__.py", "stale = 1")
+    lab.assert_cured("import kit", "cannot import", [("damaged-install", "kit")])
