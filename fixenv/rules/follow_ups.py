@@ -10,8 +10,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from fixenv.environment.survey import Survey
-from fixenv.model.distribution import Distribution, is_expendable, module_name
+from fixenv.model.distribution import Distribution, is_expendable, module_name, parse_requirement
 from fixenv.model.probes import Probe, ProbeResult
 from fixenv.rules.edits import is_overwritten, points_at, replaced_binaries
 from fixenv.rules.judging import Diagnosis
@@ -37,17 +39,31 @@ _MISFIT = r"^(?!ModuleNotFoundError|.*(cannot open shared object|DLL load failed
 def follow_up_probes(static: Diagnosis, results: Sequence[ProbeResult]) -> list[Probe]:
     survey = static.survey
     probed = {result.probe.subject for result in results}
-    passed = probed - {result.probe.subject for result in results if result.failed}
+    passed = {result.probe.subject: result.probe for result in results if not result.failed}
     probes: list[Probe] = []
     for name, distribution in survey.environment.active.items():
         if name in passed and name not in static.broken:
-            probes += _inner_probes(survey, distribution)
+            probes += _inner_probes(survey, distribution, passed[name])
         if name in passed and _is_mixed(survey, distribution):
             others = [one for one in survey.dependents.get(name, ()) if one not in probed]
             probed.update(others[:_MOST_DEPENDENTS])
             users = (survey.environment.active[one] for one in others[:_MOST_DEPENDENTS])
             probes += (probe for one in users if (probe := probe_of(survey, one)).modules)
     return probes
+
+
+def after_its_host(survey: Survey, result: ProbeResult) -> Probe | None:
+    """A second try for a part, such as psycopg_binary, that asks for its host to come first."""
+    probe, words = result.probe, set(re.findall(r"\w+", result.error))
+    if result.outcome != "raised" or result.failed_loads or probe.is_required:
+        return None
+    for host in survey.environment.active.values():
+        if host.name != probe.subject and words & host.top_level:
+            # It is often wanted only by an extra, which no record shows to have been chosen.
+            wanted = filter(None, map(parse_requirement, host.requires))
+            if any(canonicalize_name(one.name) == probe.subject for one in wanted):
+                return replace(probe, modules=(*survey.modules_of(host), *probe.modules))
+    return None
 
 
 def is_telling(survey: Survey, result: ProbeResult) -> bool:
@@ -71,7 +87,7 @@ def _is_mixed(survey: Survey, distribution: Distribution) -> bool:
     )
 
 
-def _inner_probes(survey: Survey, distribution: Distribution) -> Iterator[Probe]:
+def _inner_probes(survey: Survey, distribution: Distribution, first: Probe) -> Iterator[Probe]:
     doubts = [(_users_of(survey, distribution, replaced_binaries(survey, distribution)), _MISFIT)]
     for need in survey.needs:
         if need.of is distribution and need.installed is None:
@@ -82,7 +98,7 @@ def _inner_probes(survey: Survey, distribution: Distribution) -> Iterator[Probe]
         _JOB.format(modules=names[:_MOST_MODULES], clue=clue) for names, clue in doubts if names
     ]
     if jobs:
-        yield replace(probe_of(survey, distribution), job="".join(jobs), job_name=_INNER)
+        yield replace(first, job="".join(jobs), job_name=_INNER)
 
 
 def _users_of(survey: Survey, distribution: Distribution, binaries: Sequence[str]) -> list[str]:

@@ -92,3 +92,16 @@ def test_a_copied_releases_file_that_outranks_a_module_goes_too(lab):
     lab.write(lab.site / "kit/extra.py", "")
     lab.write(lab.site / "kit/core/__init__.py", "stale = 1")
     lab.assert_cured("import kit", "cannot import", [("damaged-install", "kit")])
+
+
+def test_a_part_that_refuses_to_be_imported_before_its_host(lab):
+    init = "import sys\nif 'driver' not in sys.modules: raise ImportError('import driver first')\n"
+    files = {"driver_c/__init__.py": f"{init}from . import core", "driver_c/core.py": "a = 1"}
+    lab.install(("driver-c", "1", files), publish=True)
+    lab.install(
+        ("driver", "1", {"driver.py": "import driver_c"}), requires=["driver-c; extra=='c'"]
+    )
+    lab.write(lab.site / "driver_c/core.py", "a = 'patched'")
+    lab.assert_silent()
+    (lab.site / "driver_c/core.py").unlink()
+    lab.assert_cured("import driver", "cannot import", [("damaged-install", "driver-c")])
