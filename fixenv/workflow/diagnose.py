@@ -19,7 +19,7 @@ from fixenv.model.progress import Progress
 from fixenv.model.text import listing
 from fixenv.rules.dll_tracing import chain_probe, to_trace, trial_probes
 from fixenv.rules.duplicate_runtime import is_clash, joint_probes
-from fixenv.rules.follow_ups import follow_up_probes, is_telling
+from fixenv.rules.follow_ups import after_its_host, follow_up_probes, is_telling
 from fixenv.rules.judging import Diagnosis, judge
 from fixenv.rules.questions import (
     bare_probes,
@@ -84,7 +84,7 @@ class Examiner:
             if shared:
                 found.update((one.probe, one) for one in routine_results() if one.probe in shared)
         found.update((one.probe, one) for one in run(one for one in probes if one not in found))
-        results = [found[probe] for probe in probes]
+        results = [self._retried(survey, found[probe]) for probe in probes]
         results += [one for one in run(follow_up_probes(static, results)) if is_telling(survey, one)]
         results += run(bare_probes(survey, results))
         chosen = to_trace(survey, results).values()
@@ -96,6 +96,11 @@ class Examiner:
     @cached_property
     def _own_hardware(self) -> Hardware:
         return detect_hardware(self.catalog, self.variables)
+
+    def _retried(self, survey: Survey, result: ProbeResult) -> ProbeResult:
+        if (probe := after_its_host(survey, result)) is None:
+            return result
+        return run_probes(survey.environment, [probe], self.options.time_limit)[0]
 
     def _traced(self, survey: Survey, result: ProbeResult) -> ProbeResult:
         """Where a DLL did not start, find out which, and whether another copy of one would do."""
