@@ -102,6 +102,7 @@ def score(result: dict[str, Any]) -> dict[str, bool]:
 
 def check_mutants(entries: Sequence[Entry], seeds: Sequence[int], folder: Path) -> bool:
     scores: dict[str, list[dict[str, bool]]] = {}
+    mutations = set()
     (folder / "results").mkdir(exist_ok=True)
     for seed in seeds:
         file = folder / "results" / f"{seed}.json"
@@ -110,6 +111,7 @@ def check_mutants(entries: Sequence[Entry], seeds: Sequence[int], folder: Path) 
             shutil.rmtree(folder / "mutant")
         result = json.loads(file.read_text())
         marks = score(result)
+        mutations.add(result["mutation"])
         for group in (result["kind"], "total"):
             scores.setdefault(group, []).append(marks)
         verdict = ", ".join(name for name, is_so in marks.items() if is_so) or "missed"
@@ -117,6 +119,7 @@ def check_mutants(entries: Sequence[Entry], seeds: Sequence[int], folder: Path) 
     for group, rows in sorted(scores.items(), key=lambda item: item[0] == "total"):
         counts = (f"{name} {sum(row[name] for row in rows)}" for name in rows[0])
         print(f"{group}: {len(rows)} mutants, {', '.join(counts)}")
+    print(f"{len(mutations)} of them are distinct")
     return not any(row["false success"] for row in scores.get("total", ()))
 
 

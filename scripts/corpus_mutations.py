@@ -22,9 +22,9 @@ from packaging.version import Version
 _LIST_FILES = """
 import json, sys
 files = [line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")]
-files += [vars(one).get("__file__") or "" for one in list(sys.modules.values()) if hasattr(one, "__dict__")]
-print(json.dumps(files))
-"""  # noqa: E501
+spaces = [vars(one) for one in list(sys.modules.values()) if hasattr(one, "__dict__")]
+print(json.dumps(files + [one.get("__file__") or "" for one in spaces]))
+"""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _overlay(scene: Scene) -> tuple[str, str]:
 
 
 def _older_release(scene: Scene, package: Package) -> Path:
-    """The last release before its minor or its major version, or before the major before that."""
+    """The last release before one of four bounds, from its own minor version downwards."""
     major, minor = Version(package.version).major, Version(package.version).minor
     bounds = [f"{major}.{minor}", f"{major}.{minor // 2}", f"{major}", f"{max(major - 1, 0)}"]
     bound = scene.dice.choice([one for one in bounds if Version(one) > Version("0")] or ["0"])
