@@ -154,7 +154,10 @@ class _Nobody:
     def _ignore(self, *_: object, **__: object) -> None:
         return None
 
-    working = downloading = finished = show_plan = show_uncovered = choose = _ignore
+    working = downloading = finished = show_plan = show_uncovered = choose = show_saved = _ignore
+
+    def confirm_shown(self) -> bool:
+        return False
 
 
 @contextlib.contextmanager

@@ -56,7 +56,7 @@ class DyldLoader:
         first = self._listed(variables, self.library_path_variable)
         return *first, *self._listed(variables, _FALLBACK)
 
-    def system_folders(self) -> tuple[str, ...]:
+    def system_libraries(self) -> tuple[str, ...]:
         return ()
 
     def is_for_this_platform(self, path: str) -> bool:

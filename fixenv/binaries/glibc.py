@@ -42,7 +42,7 @@ class GlibcLoader:
         text = variables.get("LD_LIBRARY_PATH", "").replace(";", ":")
         return self.expand(text, self.program)
 
-    def system_folders(self) -> tuple[str, ...]:
+    def system_libraries(self) -> tuple[str, ...]:
         return ()
 
     def is_for_this_platform(self, path: str) -> bool:

@@ -49,8 +49,8 @@ class Loader(Protocol):
     def folders_named_by(self, variables: Mapping[str, str]) -> tuple[str, ...]:
         """The library folders that these variables add."""
 
-    def system_folders(self) -> tuple[str, ...]:
-        """The system's folders that a library may be preloaded from, in place of a nearer copy."""
+    def system_libraries(self) -> tuple[str, ...]:
+        """Those of the system's that may be worth preloading, in place of a nearer copy."""
 
     def is_for_this_platform(self, path: str) -> bool:
         """Whether a file's name is that of a library on this operating system."""

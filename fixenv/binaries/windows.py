@@ -33,7 +33,7 @@ class WindowsLoader:
     def start(self, variables: Mapping[str, str]) -> WindowsProcess:
         home = self._interpreter.base_prefix
         path = self.folders_named_by(variables)
-        system = self.system_folders()
+        system = self._system_folders()
         # Python 3.8 stopped searching PATH.
         folders = (*system, *path) if self._interpreter.version < (3, 8) else (home, *system)
         added: tuple[str, ...] = ()
@@ -63,7 +63,15 @@ class WindowsLoader:
             and any(name.endswith(".dll") for name in self._listing(folder))
         )
 
-    def system_folders(self) -> tuple[str, ...]:
+    def system_libraries(self) -> tuple[str, ...]:
+        found = (
+            self.find_in(folder, name)
+            for folder in self._system_folders()
+            for name in filter(is_redistributable, self._listing(folder))
+        )
+        return tuple(filter(None, found))
+
+    def _system_folders(self) -> tuple[str, ...]:
         if not self._is_here:
             return ()
         # A 32-bit program is shown this folder in the place of System32.
@@ -132,7 +140,7 @@ class WindowsLoader:
 
     def find_in(self, folder: str, name: str) -> str | None:
         path = self._listing(self.files.real_folder(folder)).get(name)
-        if path and folder in self.system_folders():
+        if path and folder in self._system_folders():
             # Wine's own take on a redistributable does not show that the real one is installed.
             file = self._read_or_none(path)
             return None if file and file.is_wine_stand_in and is_redistributable(name) else path
@@ -144,7 +152,7 @@ class WindowsLoader:
             return True
         # The N editions of Windows lack some of its media DLLs.
         return is_part_of_windows(name) and all(
-            self.find_in(folder, name) for folder in self.system_folders()
+            self.find_in(folder, name) for folder in self._system_folders()
         )
 
     def may_be_assumed(self, name: str) -> bool:

@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from fixenv.cli import documents, text
-from fixenv.cli.commands import _again
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
 from fixenv.cli.equivalents import show_equivalents
+from fixenv.cli.session import again
 from fixenv.model.environment import Environment
 from fixenv.plans.capture import changes_of
 from fixenv.project.undoing import threats
@@ -36,7 +36,7 @@ def report(
         document["error"] = {"message": result.failure, "hint": ""}
     if result.outcome == "dry-run" and console.is_verbose:
         show_equivalents(console, environment, result.plans[0])
-    undo = "" if arguments.discard_backup else _again(arguments, "undo")
+    undo = "" if arguments.discard_backup else again(arguments, "undo")
     text.show_outcome(console, result, undo)
     is_planned = result.outcome in ("dry-run", "unconfirmed")
     changes = result.changes or (changes_of(result.plans[0]) if is_planned else ())
@@ -45,5 +45,5 @@ def report(
     document["undone_by"] = list(map(documents.threat_document, found))
     if found:
         text.show_threats(console, found)
-        pin = _again(arguments, "pin")
+        pin = again(arguments, "pin")
         console.say(f"{'After the repair, ' * is_planned}`{pin}` keeps it in place.", indent=2)

@@ -90,12 +90,8 @@ def main(words: Sequence[str]) -> int:
         if usage_error:
             raise usage_error
         _require_working_folder()
-        from fixenv.cli.commands import COMMANDS
-
-        # The others each have a module of their name, which only they pay for.
-        name = arguments.command
-        command = COMMANDS.get(name) or getattr(import_module(f"fixenv.cli.{name}"), name)
-        outcome = command(arguments, console, document)
+        command = import_module(f"fixenv.cli.commands.{arguments.command}")
+        outcome: str = command.run(arguments, console, document)
     except KeyboardInterrupt:
         console.say("Interrupted.", to=sys.stderr)
         outcome = "interrupted"

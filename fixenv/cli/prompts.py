@@ -8,7 +8,7 @@ from fixenv.cli import text
 from fixenv.cli.console import Console, harmless
 from fixenv.model.findings import Finding
 from fixenv.model.options import RepairOptions
-from fixenv.model.plan import Plan
+from fixenv.model.plan import Plan, describe_step
 from fixenv.model.text import byte_size, count, listing
 
 
@@ -62,7 +62,7 @@ class TerminalOperator:
         for number, plan in enumerate(plans):
             text.show_plan(self.console, plan, f"Plan {number + 1}")
             installs = listing((f"{step.name} {step.version}" for step in plan.installs), 2)
-            title = f"Plan {number + 1}: {installs or 'no installs'}"
+            title = f"Plan {number + 1}: {installs or describe_step(plan.steps[0])}"
             title += "" if number else " (recommended)"
             choices.append(questionary.Choice(harmless(title), number))
         choices.append(questionary.Choice("None of them", -1))

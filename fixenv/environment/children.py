@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -16,7 +17,8 @@ _MOST_OUTPUT = 32 << 20
 _MOST_AT_ONCE = 4
 # On Windows, Ctrl-C is noticed only between waits.
 _LONGEST_WAIT = 0.2
-_running: set[Callable[[], None]] = set()
+_running: dict[Callable[[], None], int] = {}
+"""The function that ends each child, and the thread that started it."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,11 +71,11 @@ def started(
             stderr=errors,
         ) as (process, end),
     ):
-        _running.add(end)
+        _running[end] = threading.get_ident()
         try:
             yield process
         finally:
-            _running.discard(end)
+            del _running[end]
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -93,14 +95,15 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
 
 @contextlib.contextmanager
 def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Start `work`, which runs one child, and give a function that waits for its result."""
+    """Start `work`, which runs children in turn, and give a function that waits for its result."""
     with ThreadPoolExecutor(1) as pool:
+        thread = pool.submit(threading.get_ident).result()
         future = pool.submit(work)
         try:
             yield lambda: _awaited(future)
         finally:
             while not future.done():
-                for end in list(_running):
+                for end in [one for one, owner in list(_running.items()) if owner == thread]:
                     end()
                 wait([future], _LONGEST_WAIT)
 

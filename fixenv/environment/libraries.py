@@ -35,6 +35,7 @@ def index_libraries(
             for folder in _folders(environment, catalog, loader)
             for name in files.names_in(folder)
         ),
+        *loader.system_libraries(),
         *(path for toolkit in toolkits for path in toolkit.libraries()),
     ]
     index: dict[str, list[str]] = {}
@@ -62,7 +63,6 @@ def _folders(environment: Environment, catalog: Catalog, loader: Loader) -> Iter
     if not interpreter.is_runnable:
         return
     yield from loader.folders_named_by(variables)
-    yield from loader.system_folders()
     yield from expand_folders((one for s in catalog.search for one in s.folders), variables)
     bases = [base_of(interpreter.base_prefix), *active_roots(variables)]
     # On Windows, conda's installers keep it off PATH.

@@ -101,6 +101,11 @@ class Finding:
         return self.rule, self.distribution
 
     @property
+    def identity(self) -> tuple[str, str, frozenset[str]]:
+        """Tells apart two faults of one package, such as two requirements that it lacks."""
+        return self.rule, self.distribution, self.missing
+
+    @property
     def broken(self) -> frozenset[str]:
         names = (self.distribution, *self.affected, *self.culprits)
         return frozenset(() if self.is_about_gpu else names)

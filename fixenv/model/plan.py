@@ -71,6 +71,8 @@ def describe_step(step: Step) -> str:
             return f"install {step.conda or f'{step.name} {step.version}'} from {step.source}"
         case HookStep():
             parts = [f"preload {_libraries(one)} for {one.distribution}" for one in step.added]
+            scripts = dict.fromkeys(one.setup.script for one in step.added if one.setup)
+            parts += [f"run {os.path.basename(one)} on activation" for one in scripts]
             parts += [f"stop preloading {_libraries(one)}" for one in step.dropped]
             return f"hook {'; '.join(parts)}"
         case VerifyStep():

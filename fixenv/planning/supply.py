@@ -127,7 +127,8 @@ class Supply:
         python = self._environment.interpreter.version_text
         paths = (path for one in backends for path in paths_of(template, version, one, python))
         for path in dict.fromkeys(paths):
-            place = f"{base.rstrip('/')}/{path}"
+            address, mark, query = (base, "", "") if is_local(base) else base.partition("?")
+            place = f"{address.rstrip('/')}/{path}{mark}{query}"
             if template.kind == "page":
                 source = links_source(path.removesuffix(".html"), place)
             else:

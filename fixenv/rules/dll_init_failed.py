@@ -96,7 +96,7 @@ def _with_newer_runtime(
     if supplier and supplier.is_carrier:
         remedies = [another_release(supplier, f">{supplier.version}")]
     advice = next((one.advice for one in libraries if one), "")
-    if os.path.dirname(runtime) not in evidence.survey.loader.system_folders():
+    if runtime not in evidence.survey.loader.system_libraries():
         advice += " Then run fixenv again, since this copy is found before the system's."
     return replace(
         finding,

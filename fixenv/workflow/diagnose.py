@@ -85,7 +85,9 @@ class Examiner:
                 found.update((one.probe, one) for one in routine_results() if one.probe in shared)
         found.update((one.probe, one) for one in run(one for one in probes if one not in found))
         results = [self._retried(survey, found[probe]) for probe in probes]
-        results += [one for one in run(follow_up_probes(static, results)) if is_telling(survey, one)]
+        results += [
+            one for one in run(follow_up_probes(static, results)) if is_telling(survey, one)
+        ]
         results += run(bare_probes(survey, results))
         chosen = to_trace(survey, results).values()
         results = [self._traced(survey, one) if one in chosen else one for one in results]

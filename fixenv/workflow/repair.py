@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
+from fixenv.environment.children import meanwhile
 from fixenv.execution.clearance import require_permission, require_space
 from fixenv.execution.lock import locked
 from fixenv.execution.transaction import Transaction
@@ -183,10 +184,9 @@ class Run:
             cures += plan.cures
             diagnosis = self._execute(transaction, first, diagnosis, plan, pip)
             self._seconds += time.monotonic() - started
-            tried = {one.key for one in cures} | {
-                o.finding.key for p in self._plans for o in p.obstacles
-            }
-            uncovered = [finding for finding in diagnosis.errors if finding.key not in tried]
+            given_up = (obstacle.finding for one in self._plans for obstacle in one.obstacles)
+            tried = {finding.identity for finding in (*cures, *given_up)}
+            uncovered = [finding for finding in diagnosis.errors if finding.identity not in tried]
             if not uncovered or number == rounds:
                 break
             self._operator.show_uncovered(uncovered)
@@ -210,13 +210,12 @@ class Run:
         witnesses = verify.find_witnesses(before, plan, limit)
         transaction.execute(plan, before.survey.environment, pip)
         survey = examiner.survey()
-        verify.check_pip_agrees(survey.environment, plan)
         proofs = [step for step in plan.steps if isinstance(step, VerifyStep)]
         named = {probe.subject for step in proofs for probe in step.probes}
         failed = {one.probe.subject for one in (*first.results, *before.results) if one.failed}
-        after = examiner.diagnose(
-            survey, repaired=named | (failed & (first.broken | before.broken))
-        )
+        with meanwhile(lambda: verify.check_pip_agrees(survey.environment, plan)) as pips_view:
+            after = examiner.diagnose(survey, named | (failed & (first.broken | before.broken)))
+            pips_view()
         verify.check_no_new_errors(first, after)
         verify.check_witnesses(survey.environment, witnesses, limit)
         if not named & after.broken:

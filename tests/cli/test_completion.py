@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from fixenv.cli.arguments import build_parser
-from fixenv.cli.completion import script_for
+from fixenv.cli.commands.completion import script_for
 from fixenv.cli.main import main
 from tests.support.conda import program
 from tests.support.driving import clean_variables, run_program

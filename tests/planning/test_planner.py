@@ -145,7 +145,9 @@ def test_the_users_own_index_is_used(mismatched, setting):
         if setting == "pip.conf":
             # With the null device named here, pip would read no file at all.
             mismatched.variables["PIP_CONFIG_FILE"] = str(mismatched.write("empty.conf", ""))
-            places = "".join(f"{name} = {address}\n" for name in ("index-url", "extra-index-url", "find-links"))
+            places = "".join(
+                f"{name} = {address}\n" for name in ("index-url", "extra-index-url", "find-links")
+            )
             mismatched.write("env/pip.conf", f"[global]\n{places}")
         elif setting == "uv.toml":
             mismatched.write("work/uv.toml", f'[[index]]\nurl = "{address}"\ndefault = true\n')
@@ -174,3 +176,10 @@ def test_a_record_that_leads_outside_is_refused(mismatched):
         record.write(f"{os.path.relpath(precious, mismatched.site)},,\n")
     assert "outside the environment" in mismatched.assert_refused().stderr
     assert precious.exists()
+
+
+def test_requirements_that_come_to_light_one_after_another(lab):
+    lab.install(("user", "1", {"user.py": "import one, two"}), requires=["one", "two"])
+    for name in ("one", "two"):
+        lab.publish((name, "1", {f"{name}.py": ""}))
+    lab.assert_cured("import user", "No module named", None)

@@ -116,5 +116,5 @@ def test_the_schema_is_valid_and_has_every_outcome():
 def test_a_diagnosis_loads_nothing_of_plans_or_pins(lab):
     command = [sys.executable, "-X", "importtime", *lab.command("diagnose")[1:]]
     imported = run_program(command, lab.variables, lab.folder).stderr
-    assert "fixenv.cli.commands" in imported
+    assert "fixenv.cli.session" in imported
     assert not re.search(r"tomlkit|fixenv\.(plans|project)", imported)

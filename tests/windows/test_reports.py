@@ -145,7 +145,8 @@ def test_report_5_with_a_runtime_that_is_nowhere(windows, tmp_path, name, summar
     for copy in list(base.rglob(name)):
         copy.unlink()
     lab = WindowsLab(tmp_path, base)
-    lab.unpack(intel_torch({name: ["queue"]}))
+    # Wine's own msvcp140.dll has this function, and must not be taken for Microsoft's.
+    lab.unpack(intel_torch({name: ["_Mtx_lock"]}))
     assert "backend_with_compiler.dll" in lab.run("import torch").output
     finding = only_error(lab.assert_refused())
     assert finding["rule"] == "library-missing"

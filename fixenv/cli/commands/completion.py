@@ -15,7 +15,7 @@ from fixenv.model.plan import Permission
 from fixenv.rules.judging import RULES
 
 
-def completion(arguments: Namespace, console: Console, document: Document) -> str:
+def run(arguments: Namespace, console: Console, document: Document) -> str:
     write(console.reports, script_for(arguments.shell, build_parser()))
     return "shown"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from fixenv.catalog.settings import find_settings
 from fixenv.cli import changing
-from fixenv.cli.commands import _again, _examiner, before_changing
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
 from fixenv.cli.options import repair_options
 from fixenv.cli.prompts import TerminalOperator
+from fixenv.cli.session import again, before_changing, examiner_for
 from fixenv.plans.reading import read_plan
 from fixenv.workflow.apply import Application, apply
 
@@ -21,7 +21,7 @@ _MOST_DIFFERENCES = 12
 def run(arguments: Namespace, console: Console, document: Document) -> str:
     saved = read_plan(Path(os.path.expanduser(arguments.file)))
     settings = find_settings(Path.cwd())
-    examiner = _examiner(arguments, settings, console)
+    examiner = examiner_for(arguments, settings, console)
     options = repair_options(arguments, settings, examiner.catalog)
     # Some faults show only to the kind of diagnosis that found them.
     asked = examiner.options
@@ -47,4 +47,4 @@ def _show_differences(console: Console, arguments: Namespace, lines: tuple[str, 
         console.say(line, indent=2)
     if hidden := len(lines) - len(shown):
         console.say(f"and {hidden} more, which -v shows", indent=2)
-    console.say(f"Nothing was changed. `{_again(arguments, 'repair')}` makes a new plan.")
+    console.say(f"Nothing was changed. `{again(arguments, 'repair')}` makes a new plan.")

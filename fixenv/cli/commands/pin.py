@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fixenv.cli import documents, text
-from fixenv.cli.commands import _refusal, _target
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
 from fixenv.cli.equivalents import show_verbatim
+from fixenv.cli.session import refusal_of, target_of
 from fixenv.environment.observe import observe
 from fixenv.installers.places import is_local
 from fixenv.model.environment import Environment
@@ -28,7 +28,7 @@ _OTHER_KINDS = (".toml", ".lock", ".yml", ".yaml", ".py", ".cfg", ".json")
 
 def run(arguments: Namespace, console: Console, document: Document) -> str:
     named = _named_path(arguments.file) if arguments.file else None
-    environment = observe(_target(arguments).executable, os.environ)
+    environment = observe(target_of(arguments).executable, os.environ)
     prefix, markers = environment.interpreter.prefix, environment.interpreter.markers
     console.say(text.homely(prefix), style="strong")
     standing, overridden = standing_changes(environment)
@@ -58,7 +58,7 @@ def run(arguments: Namespace, console: Console, document: Document) -> str:
         console.say()
         console.say("This was a dry run. Nothing was changed.")
         return "dry-run"
-    if refusal := _refusal(arguments, console, f"Write {name}?"):
+    if refusal := refusal_of(arguments, console, f"Write {name}?"):
         return refusal
     write_text(file, new)
     document["changed"] = True

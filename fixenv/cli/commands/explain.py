@@ -12,11 +12,11 @@ from typing import BinaryIO, cast
 from fixenv.catalog.recipes import Catalog
 from fixenv.catalog.settings import Settings, find_settings
 from fixenv.cli import documents, explanations
-from fixenv.cli.commands import _again, _examiner, _survey
 from fixenv.cli.console import Console
 from fixenv.cli.documents import Document
 from fixenv.cli.options import diagnosis_options
 from fixenv.cli.project import catalog_for, show_settings
+from fixenv.cli.session import again, examiner_for, survey_shown
 from fixenv.explain.checking import Check, check
 from fixenv.explain.origins import origin_of
 from fixenv.explain.ranking import RULE_NAMED, Cause, rank
@@ -28,7 +28,7 @@ from fixenv.model.errors import FixenvError
 _HOW = "Name a file, or pipe the error in: `python app.py 2>&1 | fixenv explain`."
 
 
-def explain(arguments: Namespace, console: Console, document: Document) -> str:
+def run(arguments: Namespace, console: Console, document: Document) -> str:
     document["causes"] = []
     if rule := RULE_NAMED.get(arguments.source):
         document["rule"] = explanations.page_document(rule)
@@ -41,7 +41,7 @@ def explain(arguments: Namespace, console: Console, document: Document) -> str:
     found = _scan(arguments.source, catalog, console)
     causes = rank(found.sightings)
     if not causes:
-        command = _again(arguments, "diagnose")
+        command = again(arguments, "diagnose")
         document.update(line=found.last_error or None, next_command=command)
         explanations.show_unknown(console, found.last_error)
         explanations.show_next(console, "To look at the environment all the same:", command)
@@ -113,8 +113,8 @@ def _check(
 ) -> Check | None:
     console.say()
     try:
-        examiner = _examiner(arguments, settings, console)
-        survey = _survey(examiner, console, document)
+        examiner = examiner_for(arguments, settings, console)
+        survey = survey_shown(examiner, console, document)
     except FixenvError as error:
         if _is_named(arguments):
             raise
@@ -137,10 +137,10 @@ def _next_step(arguments: Namespace, cause: Cause, checked: Check | None) -> tup
     if checked and cause.findings:
         if any(one.remedies for one in cause.findings):
             is_gpu = cause.findings[0].is_about_gpu
-            command = _again(arguments, cause.rule.command if is_gpu else "repair")
+            command = again(arguments, cause.rule.command if is_gpu else "repair")
             lead = "This looks for a repair, and asks before it changes anything:"
         else:
-            command = _again(arguments, "diagnose")
+            command = again(arguments, "diagnose")
             lead = "fixenv has no repair for this. Once you have dealt with it, check with:"
         return lead, _importing(command, checked.imports)
     if checked and checked.absent:
@@ -158,8 +158,8 @@ def _next_step(arguments: Namespace, cause: Cause, checked: Check | None) -> tup
         return "Start the program, or its Jupyter kernel, with this Python:", command_line([python])
     if checked and not origin:
         lead = "If it still happens, run this from the shell or job where it does:"
-        return lead, _importing(_again(arguments, "diagnose --deep"), checked.imports)
-    command = command_line(words) if origin else _again(arguments, " ".join(words[1:]))
+        return lead, _importing(again(arguments, "diagnose --deep"), checked.imports)
+    command = command_line(words) if origin else again(arguments, " ".join(words[1:]))
     return "Run this in the environment where the error happened:", command
 
 
@@ -175,7 +175,7 @@ def _supplying(arguments: Namespace, checked: Check) -> tuple[str, str]:
     providers += [one.names[0] for one in survey.catalog.package if one.modules == (module,)]
     if not providers:
         lead = f"Install the package that provides {module}, and then check with:"
-        return lead, _importing(_again(arguments, "diagnose"), [module])
+        return lead, _importing(again(arguments, "diagnose"), [module])
     python = survey.environment.interpreter.executable
     has_pip = "pip" in survey.environment.active
     installer = (

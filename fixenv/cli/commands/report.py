@@ -13,9 +13,9 @@ from typing import Any
 from fixenv import __version__
 from fixenv.catalog.settings import find_settings
 from fixenv.cli import documents, text
-from fixenv.cli.commands import _examiner
 from fixenv.cli.console import Console, harmless, write
 from fixenv.cli.documents import Document
+from fixenv.cli.session import examiner_for
 from fixenv.explain.inventory import Entry, inventory
 from fixenv.explain.redacting import redact
 from fixenv.model.findings import Finding
@@ -31,8 +31,8 @@ _KINDS = {"conda-base": "conda's base", "system": "not a virtual environment"}
 Clean = Callable[[str], str]
 
 
-def report(arguments: Namespace, console: Console, document: Document) -> str:
-    examiner = _examiner(arguments, find_settings(Path.cwd()), console)
+def run(arguments: Namespace, console: Console, document: Document) -> str:
+    examiner = examiner_for(arguments, find_settings(Path.cwd()), console)
     diagnosis = examiner.diagnose(examiner.survey())
     identity, packages = _identity(), diagnosis.survey.environment.active
 

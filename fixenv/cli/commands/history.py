@@ -1,0 +1,25 @@
+"""`fixenv history`: lists the repairs."""
+
+from argparse import Namespace
+
+from fixenv.cli import documents, text
+from fixenv.cli.console import Console
+from fixenv.cli.documents import Document
+from fixenv.cli.session import (
+    prefix_shown,
+)
+from fixenv.execution.journal import read_journals
+from fixenv.execution.undo import backup_size
+
+
+def run(arguments: Namespace, console: Console, document: Document) -> str:
+    journals = {
+        one.number: one for one in read_journals(prefix_shown(arguments, console, document))
+    }
+    sizes = {number: backup_size(journal) for number, journal in journals.items()}
+    document["repairs"] = [documents.journal_document(journals[n], sizes[n]) for n in journals]
+    for number, journal in journals.items():
+        text.show_journal(console, journal, sizes[number])
+    if not journals:
+        console.say("No repairs yet.")
+    return "listed"
