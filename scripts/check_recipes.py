@@ -244,7 +244,8 @@ def _arguments() -> argparse.Namespace:
 
 
 def _selected(arguments: argparse.Namespace) -> "list[functools.partial[Iterator[Line]]]":
-    catalog, builds = load_catalog(arguments.recipes), arguments.build or _BUILDS
+    catalog = load_catalog(arguments.recipes, alone=True) if arguments.recipes else load_catalog()
+    builds = arguments.build or _BUILDS
     if not catalog.anchor:
         raise FixenvError("the recipes have no [[anchor]]")
     sources = [one.name for one in catalog.source]

@@ -25,6 +25,7 @@ def record(home):
         shutil.copy(wheel, home / "mirror" / "cu117")
     variables = {name: text for name, text in target.variables.items() if name[:4] != "PIP_"}
     variables.update(HOME=str(home), VIRTUAL_ENV=str(target.prefix), TERM="xterm")
+    variables["PATH"] = f"{target.python.parent}:{variables['PATH']}"
     variables.update(PIP_CONFIG_FILE="/dev/null", PROMPT_TOOLKIT_NO_CPR="1")
     words = ["repair", "--offline", "--mirror", "torch=mirror"]
     screen = pyte.Screen(COLUMNS, 60)

@@ -13,13 +13,20 @@ from fixenv.model.errors import FixenvError
 RECIPE_FORMAT = 1
 
 
-def load_catalog(*folders: Path, inline: Sequence[Catalog] = ()) -> Catalog:
-    """The shipped recipes, under the user's own. What is given first takes precedence."""
+def load_catalog(*folders: Path, inline: Sequence[Catalog] = (), alone: bool = False) -> Catalog:
+    """The shipped recipes, under the user's own. What is given first takes precedence.
+
+    With `alone`, the shipped ones are left out.
+    """
     shipped = _shipped_folder()
     if not any(shipped.glob("*.toml")):
         raise FixenvError(f"there are no recipes in {shipped}", "Reinstall fixenv.")
     paths: dict[str, Path] = {}
-    for path in (path for folder in (*folders, shipped) for path in sorted(folder.glob("*.toml"))):
+    for path in (
+        path
+        for folder in (folders if alone else (*folders, shipped))
+        for path in sorted(folder.glob("*.toml"))
+    ):
         paths.setdefault(path.name, path)
     # The tests check the shipped recipes in full.
     recipes = (

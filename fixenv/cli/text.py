@@ -135,14 +135,16 @@ def show_plan(console: Console, plan: Plan, title: str = "Plan") -> None:
 
 def show_obstacles(console: Console, obstacles: Sequence[Obstacle]) -> None:
     for obstacle in obstacles:
-        finding, reasons = obstacle.finding, list(obstacle.reasons)
+        # What a permission would open is never among the lines that are left out.
+        ways = [reason for reason in obstacle.reasons if " --allow " in reason][:_MOST_REASONS]
+        finding, reasons = obstacle.finding, [one for one in obstacle.reasons if one not in ways]
         console.say()
         lead = "No repair yet:" if obstacle.is_unreachable else "No repair:"
         console.say(f" {finding.summary}", lead=lead, style="warning")
         if len(reasons) > _MOST_REASONS and not console.is_verbose:
             hidden = len(reasons) - _MOST_REASONS + 1
             reasons[_MOST_REASONS - 2 : -1] = [f"and {hidden} more, which -v shows"]
-        for reason in reasons:
+        for reason in (*reasons, *ways):
             console.say(reason, indent=2)
         if finding.advice and not obstacle.is_unreachable:
             console.say(finding.advice, indent=2)

@@ -34,7 +34,8 @@ def check_anchor(before: Draft, after: Draft, wanted: str) -> None:
     old, new = before.survey.anchor, after.survey.anchor
     if old and new and not is_backend_allowed(old.backend, new.backend, wanted):
         kept = f"{wanted} is wanted" if wanted else f"the installed one is for {old.backend}"
-        raise RejectedError(f"it is a build for {new.backend}, and {kept}")
+        build = "a CPU build" if new.backend == "cpu" else f"a build for {new.backend}"
+        raise RejectedError(f"it is {build}, and {kept}")
 
 
 def check_provides(after: Draft, sonames: Sequence[str]) -> None:

@@ -114,7 +114,13 @@ class WheelSearch:
             return ""
         backend = expected_backend(draft.environment, survey.catalog, link.name, str(link.version))
         build = (link.version.public, quest.backend or backend or anchor.backend)
-        for extension in extensions_of(survey):
+        # One that asks for this very release was built for it.
+        content = {
+            need.of
+            for need in survey.needs
+            if need.name == link.name and not need.is_met and need.specifier.contains(link.version)
+        }
+        for extension in (one for one in extensions_of(survey) if one not in content):
             pages = self.supply.pages_for(survey, extension, *build)
             others = (*self.supply.extra, *self.supply.configured) if pages else ()
             listings = (self.finder.list_wheels(one, extension.name) for one in (*pages, *others))

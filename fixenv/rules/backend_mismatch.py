@@ -31,7 +31,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         is_error = bool(runtime) or distribution in symptoms or any(one.matters for one in faults)
         if not (is_error or (faults and _nothing_loads(evidence, distribution))):
             continue
-        meaning, seen = symptoms.get(distribution, ("was built for another backend", ""))
+        other = "CUDA version" if runtime else "backend"
+        meaning, seen = symptoms.get(distribution, (f"was built for another {other}", ""))
         lines = (*describe_faults(evidence, faults), runtime, seen)
         yield needs_another_build(
             evidence,

@@ -168,7 +168,7 @@ def test_torch_geometric_moves_to_the_range_of_the_installed_torch(lab):
     def check():
         assert lab.versions() == {"torch": "2.1.0", "torch-geometric": "2.6.1"}
 
-    found = [("known-conflict", "torch")]
+    found = [("known-conflict", "torch-geometric")]
     lab.assert_cured("import torch_geometric", "torch.too_new", found, then=check)
 
 
