@@ -11,6 +11,7 @@ examples:
   fixenv diagnose                       look at the active environment
   fixenv repair                         show a plan, ask, repair and verify
   fixenv repair --prefix .venv --yes    the same in a script
+  fixenv explain error.log              find the cause of a traceback
   fixenv pin                            keep the repair past the next install
   fixenv undo                           put everything back
 

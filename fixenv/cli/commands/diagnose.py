@@ -15,6 +15,7 @@ from fixenv.cli.session import (
     survey_shown,
 )
 from fixenv.model.text import listing
+from fixenv.rules.judging import Diagnosis
 
 
 def run(arguments: Namespace, console: Console, document: Document) -> str:
@@ -23,22 +24,26 @@ def run(arguments: Namespace, console: Console, document: Document) -> str:
     survey = survey_shown(examiner, console, document)
     show_settings(console, arguments, settings)
     diagnosis = diagnosis_shown(examiner, survey, console, document, with_advice=True)
-    verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "") + "."
-    can_help = [finding.severity for finding in diagnosis.findings if finding.remedies]
-    if not survey.environment.interpreter.is_runnable:
-        verdict += " `fixenv repair` on that machine looks for a repair." if can_help else ""
-        can_help = []
-    if "error" in can_help:
-        verdict += f" `{again(arguments, 'repair')}` looks for a repair, and asks first."
-    elif any(finding.is_about_gpu and finding.remedies for finding in diagnosis.findings):
-        verdict += f" `{again(arguments, 'repair --backend auto')}` picks a build for the GPU."
-    elif "warning" in can_help:
-        verdict += f" `{again(arguments, 'repair --all')}` repairs warnings too."
+    verdict = text.tally(diagnosis.findings) + (" in the files" if arguments.static else "")
     console.say()
-    console.say(verdict)
+    console.say(f"{verdict}. {_next_step(arguments, diagnosis)}".rstrip())
     if assumed := survey.assumed_libraries:
         names = listing(assumed, len(assumed) if console.is_verbose else 6)
         console.say(f"That machine's own libraries are out of sight. Assumed to be there: {names}.")
     if not (diagnosis.errors or arguments.static or arguments.imports):
         console.say(text.coverage(diagnosis))
     return "broken" if diagnosis.errors else "healthy"
+
+
+def _next_step(arguments: Namespace, diagnosis: Diagnosis) -> str:
+    curable = [one for one in diagnosis.findings if one.remedies and one.severity != "note"]
+    if not curable:
+        return ""
+    if not diagnosis.survey.environment.interpreter.is_runnable:
+        return "`fixenv repair` on that machine looks for a repair."
+    gravest = [one for one in curable if one.severity == curable[0].severity]
+    if not arguments.backend and any(one.is_about_gpu for one in gravest):
+        return f"`{again(arguments, 'repair --backend auto')}` picks a build for the GPU."
+    if curable[0].severity == "error":
+        return f"`{again(arguments, 'repair')}` looks for a repair, and asks first."
+    return f"`{again(arguments, 'repair --all')}` repairs warnings too."
