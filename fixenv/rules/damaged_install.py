@@ -8,7 +8,7 @@ from fixenv.model.distribution import Distribution, RecordedFile, is_code, is_ex
 from fixenv.model.files import library_name
 from fixenv.model.findings import Finding, Reinstall, Remedy, RemoveLeftovers
 from fixenv.rules.duplicate_install import duplicates
-from fixenv.rules.edits import intruders, is_overwritten, points_at, splits_a_wheel
+from fixenv.rules.edits import disowns, intruders, is_overwritten, points_at, splits_a_wheel
 from fixenv.rules.evidence import Evidence
 from fixenv.rules.leftovers import half_replaced, strays, was_part_of, with_leftovers
 from fixenv.rules.rule import (
@@ -195,7 +195,11 @@ def _edits(evidence: Evidence, distribution: Distribution) -> Finding | None:
     paths = [distribution.path_of(name) for name in edited]
     is_mixed = is_overwritten(evidence.survey, distribution)
     doubtful = [file.path for file in distribution.code] if is_mixed else paths
-    echoes = [one for one in evidence.failures if points_at(one, distribution, doubtful)]
+    echoes = [
+        one
+        for one in evidence.failures
+        if points_at(one, distribution, doubtful) or disowns(evidence.survey, one, distribution)
+    ]
     failure = evidence.failure_of(distribution.name) or next(iter(echoes), None)
     faults = [
         one

@@ -60,6 +60,19 @@ def points_at(failure: ProbeResult, distribution: Distribution, paths: Sequence[
     return any(set(paths).intersection(distribution.modules.get(name, ())) for name in quoted)
 
 
+def disowns(survey: Survey, failure: ProbeResult, distribution: Distribution) -> bool:
+    """Whether a package that pins this very release says that the code is another's."""
+    is_pinned = any(
+        need.of.name == failure.probe.subject and need.is_met and "==" in str(need.specifier)
+        for need in survey.needs
+        if need.installed is distribution
+    )
+    is_named = distribution.name in failure.error.lower().replace("_", "-")
+    return (is_pinned and is_named and distribution.version in failure.error) and (
+        is_overwritten(survey, distribution) or bool(replaced_binaries(survey, distribution))
+    )
+
+
 def intruders(survey: Survey, distribution: Distribution) -> Iterator[str]:
     """Files of no distribution that an import takes in place of this one's modules."""
     environment = survey.environment

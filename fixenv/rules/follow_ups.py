@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution, is_expendable, module_name, parse_requirement
 from fixenv.model.probes import Probe, ProbeResult
-from fixenv.rules.edits import is_overwritten, points_at, replaced_binaries
+from fixenv.rules.edits import disowns, is_overwritten, points_at, replaced_binaries
 from fixenv.rules.judging import Diagnosis
 from fixenv.rules.questions import probe_of
 
@@ -74,7 +74,7 @@ def is_telling(survey: Survey, result: ProbeResult) -> bool:
         return True
     below = map(survey.environment.active.get, survey.dependencies.get(result.probe.subject, ()))
     return any(
-        points_at(result, one, [file.path for file in one.code])
+        points_at(result, one, [file.path for file in one.code]) or disowns(survey, result, one)
         for one in below
         if one and _is_mixed(survey, one)
     )

@@ -105,3 +105,11 @@ def test_a_part_that_refuses_to_be_imported_before_its_host(lab):
     lab.assert_silent()
     (lab.site / "driver_c/core.py").unlink()
     lab.assert_cured("import driver", "cannot import", [("damaged-install", "driver-c")])
+
+
+def test_a_dependent_that_checks_the_version_of_the_code(lab):
+    check = "import hub\nif hub.V != '2.5': raise SystemError(f'hub is {hub.V}, and I need 2.5')"
+    lab.install(("hub", "2.5", {"hub.py": "V = '2.5'"}), publish=True)
+    lab.install(("app", "1", {"app.py": check}), requires=["hub==2.5"])
+    lab.write(lab.site / "hub.py", "V = '1.10'")
+    lab.assert_cured("import app", "SystemError", [("damaged-install", "hub")])
