@@ -84,7 +84,7 @@ def used_packages(entry: Entry, python: Path) -> tuple[Package, ...]:
 
 def clone(python: Path, prefix: Path) -> Path:
     shutil.rmtree(prefix, ignore_errors=True)
-    must("cp", "-al", python.parents[1], prefix)
+    must("cp", "-al", python.parents[1].resolve(), prefix)
     copy = prefix / "bin" / "python"
     if Path(must(copy, "-c", "import sys; print(sys.prefix)").strip()) != prefix:
         raise RuntimeError(f"{copy} does not use its own environment")
