@@ -89,7 +89,7 @@ class Evidence:
         fatal = [
             path for path, message in result.failed_loads[-1:] if words_of(message) in result.error
         ]
-        owners = filter(None, map(self.environment.owner_of, reversed((*result.frames, *fatal))))
+        owners = filter(None, map(self._owner_of_frame, reversed((*result.frames, *fatal))))
         return next((owner.name for owner in owners), result.probe.subject)
 
     def touched_by(self, result: ProbeResult) -> set[str]:
@@ -134,6 +134,12 @@ class Evidence:
 
     def by_distribution(self, faults: Iterable[Fault]) -> dict[Distribution, list[Fault]]:
         return grouped(faults, self.responsible_for)
+
+    def _owner_of_frame(self, path: str) -> Distribution | None:
+        if path.endswith(".pyx"):
+            # Cython names the source of a compiled module, relative to its project.
+            return self.owner_of_module(path.partition("/")[0])
+        return self.environment.owner_of(path)
 
     @cached_property
     def _errors(self) -> Sequence[Finding]:

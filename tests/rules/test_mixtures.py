@@ -113,3 +113,11 @@ def test_a_dependent_that_checks_the_version_of_the_code(lab):
     lab.install(("app", "1", {"app.py": check}), requires=["hub==2.5"])
     lab.write(lab.site / "hub.py", "V = '1.10'")
     lab.assert_cured("import app", "SystemError", [("damaged-install", "hub")])
+
+
+def test_a_failure_in_cython_code_is_laid_on_its_package(lab):
+    failing = "exec(compile('raise ImportError', 'fast/core.pyx', 'exec'))"
+    lab.install(("fast", "1", {"fast/__init__.py": ""}))
+    lab.unpack(("fast", "2", {"fast/__init__.py": "\n"}))
+    lab.install(("app", "1", {"app.py": failing}))
+    assert lab.diagnose("--import", "app").found() == [("duplicate-install", "fast")]
