@@ -100,10 +100,10 @@ class Finding:
     def key(self) -> tuple[str, str]:
         return self.rule, self.distribution
 
-    @property
-    def identity(self) -> tuple[str, str, frozenset[str]]:
-        """Tells apart two faults of one package, such as two requirements that it lacks."""
-        return self.rule, self.distribution, self.missing
+    def is_like(self, other: "Finding") -> bool:
+        """Whether it is the same fault. Two requirements that one package lacks are two faults."""
+        is_apart = self.missing and other.missing and self.missing.isdisjoint(other.missing)
+        return self.key == other.key and not is_apart
 
     @property
     def broken(self) -> frozenset[str]:

@@ -120,9 +120,9 @@ class Planner:
             for one in self._start.verdict.errors
             if one.distribution not in self.diagnosis.broken
         ]
-        keys = {finding.key for finding in (*known, *disproved)}
+        seen = (*known, *disproved)
         fresh = () if draft.is_blind else draft.verdict.errors
-        return [one for one in fresh if one.key not in keys and self._is_wanted(one)]
+        return [one for one in fresh if not any(map(one.is_like, seen)) and self._is_wanted(one)]
 
     def _is_cured(self, draft: Draft, finding: Finding) -> bool:
         """Whether earlier steps have taken care of it."""
@@ -256,7 +256,5 @@ def _still_there(draft: Draft, finding: Finding) -> list[Finding]:
     # Twins that must both stay are cured once they are no more than a warning.
     severities = ("error",) if finding.severity == "error" else ("error", "warning")
     return [
-        one
-        for one in draft.verdict.findings
-        if one.key == finding.key and one.severity in severities
+        one for one in draft.verdict.findings if one.is_like(finding) and one.severity in severities
     ]

@@ -185,8 +185,8 @@ class Run:
             diagnosis = self._execute(transaction, first, diagnosis, plan, pip)
             self._seconds += time.monotonic() - started
             given_up = (obstacle.finding for one in self._plans for obstacle in one.obstacles)
-            tried = {finding.identity for finding in (*cures, *given_up)}
-            uncovered = [finding for finding in diagnosis.errors if finding.identity not in tried]
+            tried = (*cures, *given_up)
+            uncovered = [one for one in diagnosis.errors if not any(map(one.is_like, tried))]
             if not uncovered or number == rounds:
                 break
             self._operator.show_uncovered(uncovered)
