@@ -3,11 +3,13 @@
 Symbols are looked up through the file's own hash table, so no export list is ever built.
 """
 
+import array
 import contextlib
 import functools
 import operator
 import os
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,10 +76,10 @@ class _Reader(Reader):
 
 
 class _HashTable(NamedTuple):
-    buckets: tuple[int, ...]
+    buckets: Sequence[int]
     first_symbol: int
     chains: bytes
-    bloom: tuple[int, ...]
+    bloom: Sequence[int]
     shift: int
 
 
@@ -86,7 +88,7 @@ class ElfFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._answers: dict[Import, bool] = {}
+        self._found: dict[int, Import] = {}
         self._text_room = _MOST_HEADER_TEXT
         with open(path, "rb") as file:
             self.architecture = _read_architecture(file)
@@ -120,14 +122,18 @@ class ElfFile:
         """The symbols without which it cannot load. Weak ones are left out."""
         symbols = self._symbols
         wanted = {index: (version, soname) for index, soname, version, _ in self._wanted}
+        versions, plain = symbols.versions, ("", "")
         return tuple(
-            Import(name, gnu_hash(name), *wanted.get(symbols.version(index) & ~_HIDDEN, ("", "")))
-            for index, name in symbols.undefined
+            [
+                _import(name, wanted.get(versions[index] & ~_HIDDEN, plain) if versions else plain)
+                for index, name in symbols.undefined
+            ]
         )
 
     def defines(self, symbol: Import) -> bool:
-        for index in self._symbols.find(symbol.name, symbol.hash):
-            entry = self._symbols.version(index)
+        symbols = self._symbols
+        for index in symbols.find(symbol.name, symbol.hash):
+            entry = symbols.versions[index] if symbols.versions else 1
             number, is_hidden = entry & ~_HIDDEN, bool(entry & _HIDDEN)
             version = self._defined.get(number, "")
             if symbol.version:
@@ -139,11 +145,12 @@ class ElfFile:
 
     def lacking(self, symbols: Sequence[Import]) -> tuple[Import, ...]:
         """Those of `symbols` that it does not define. Most files ask for the same ones."""
-        known, possible = self._answers, self._symbols.possible(symbols)
-        known.update({one: self.defines(one) for one in possible if one not in known})
-        # Identities are quicker to compare than symbols.
-        defined = {id(one) for one in possible if known[one]}
-        return tuple([one for one in symbols if id(one) not in defined] if defined else symbols)
+        if self._found:
+            symbols = [one for one in symbols if id(one) not in self._found]
+        # Equal imports are one object, and identities are much quicker to compare.
+        found = {id(one): one for one in self._symbols.possible(symbols) if self.defines(one)}
+        self._found.update(found)
+        return tuple([one for one in symbols if id(one) not in found] if found else symbols)
 
     def exports(self, name: str) -> bool:
         encoded = name.encode()
@@ -212,17 +219,13 @@ class _Symbols:
         order = architecture.byte_order
         self.strings = strings
         self._table = table
-        self._versions = versions
+        self.versions = _numbers("H", versions, order)
         self._hashes = hashes
         # Name, binding and section: the other fields do not matter to a look-up.
         self._entry = struct.Struct(order + ("IBxH16x" if architecture.is_64_bit else "I8xBxH"))
-        self._half = struct.Struct(order + "H")
-        self._word = struct.Struct(order + "I")
+        self._chains = _numbers("I", hashes.chains if hashes else b"", order)
         self.undefined = self._read_undefined()
         self._exports = {} if hashes else self._read_exports()
-
-    def version(self, index: int) -> int:
-        return self._half.unpack_from(self._versions, 2 * index)[0] if self._versions else 1
 
     def possible(self, symbols: Sequence[Import]) -> Sequence[Import]:
         """What passes the file's Bloom filter, which turns away nearly all that it lacks."""
@@ -241,10 +244,10 @@ class _Symbols:
         """The entries that define `name`: one for each of its versions."""
         if self._hashes is None:
             return self._exports.get(name, [])
-        buckets, first, chains, _, _ = self._hashes
+        buckets, first, chains = self._hashes.buckets, self._hashes.first_symbol, self._chains
         index, found = buckets[hashed % len(buckets)], []
         while index and index >= first:
-            (link,) = self._word.unpack_from(chains, 4 * (index - first))
+            link = chains[index - first]
             if link | 1 == hashed | 1:
                 at, info, section = self._entry.unpack_from(self._table, index * self._entry.size)
                 is_defined = section and info >> 4 != _STB_LOCAL
@@ -282,7 +285,18 @@ class _Symbols:
 read_elf = read_once(ElfFile)
 
 
+def _numbers(kind: str, content: bytes, order: str) -> "array.array[int]":
+    numbers = array.array(kind, content)
+    if (order == "<") != (sys.byteorder == "little"):
+        numbers.byteswap()
+    return numbers
+
+
 @functools.cache
+def _import(name: bytes, origin: tuple[str, str]) -> Import:
+    return Import(name, gnu_hash(name), *origin)
+
+
 def gnu_hash(name: bytes) -> int:
     """h = h * 33 + byte, as one sum of products, which keeps the loop out of Python."""
     powers = _powers_of_33(len(name).bit_length())
@@ -398,9 +412,11 @@ def _read_hash_table(
     if max(bucket_count, filter_words) > _MOST_TABLE_ENTRIES:
         raise BinaryError(CORRUPT)
     # Only the common kind of filter is worth using.
-    bloom = reader.unpack(f"{filter_words}Q", start + 16) if architecture.is_64_bit else ()
+    bloom = _numbers(
+        "Q", reader.read(start + 16, 8 * filter_words * architecture.is_64_bit), reader.order
+    )
     start += 16 + filter_words * (8 if architecture.is_64_bit else 4)
-    buckets = reader.unpack(f"{bucket_count}I", start)
+    buckets = _numbers("I", reader.read(start, 4 * bucket_count), reader.order)
     start += 4 * bucket_count
     last = max(buckets, default=0)
     if not last or last < first:

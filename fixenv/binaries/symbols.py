@@ -41,12 +41,17 @@ def undefined_in(symbols: tuple[Import, ...], scope: Iterable[Library]) -> tuple
 
 @functools.cache
 def _beyond_needs(file: ElfFile, needs: tuple[ElfFile, ...]) -> tuple[Import, ...]:
-    missing = file.imports
-    # The C and C++ runtimes, which come last, supply the most. Ask them first.
-    needs = tuple(sorted(needs, key=lambda other: not other.versions))
-    for other in needs:
-        missing = other.lacking(missing) if missing else ()
-    return missing
+    groups: dict[str, list[Import]] = {}
+    for symbol in file.imports:
+        groups.setdefault(symbol.soname, []).append(symbol)
+    missing: list[Import] = []
+    for soname, group in groups.items():
+        left = tuple(group)
+        # A versioned symbol is nearly always where it says. The others are seldom the toolchain's.
+        for other in sorted(needs, key=lambda o: (o.soname != soname, bool(o.versions))):
+            left = other.lacking(left) if left else ()
+        missing += left
+    return tuple(missing)
 
 
 @functools.cache

@@ -1,4 +1,7 @@
-"""Describes, from its files alone, an interpreter that is for another operating system."""
+"""Describes, from its files alone, an interpreter that is for another operating system.
+
+Every diagnosis asks, so the readers of those systems' files are imported only when needed.
+"""
 
 import os
 import re
@@ -6,10 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from fixenv.binaries.dyld import MACHINES
 from fixenv.binaries.formats import BinaryError, format_of
-from fixenv.binaries.macho import read_macho
-from fixenv.binaries.pe import read_pe
 from fixenv.environment.metadata import lines_of, parse_headers
 from fixenv.environment.prefixes import kind_of, settings_of
 from fixenv.environment.tags import macos_platforms
@@ -96,6 +96,9 @@ def _describe_macos(executable: str) -> Interpreter:
 
 def _mac_machine(executable: str, prefix: str, settings: Mapping[str, str]) -> str:
     """The program's processor. If it is universal or gone: its home's, or that of most wheels."""
+    from fixenv.binaries.dyld import MACHINES
+    from fixenv.binaries.macho import read_macho
+
     if os.path.exists(executable):
         try:
             built_for = read_macho(executable).machines
@@ -125,6 +128,8 @@ def _wheel_platforms(prefix: str) -> list[str]:
 
 
 def _describe_windows(executable: str) -> Interpreter:
+    from fixenv.binaries.pe import read_pe
+
     prefix = os.path.dirname(executable)
     if os.path.basename(prefix).lower() == "scripts":
         prefix = os.path.dirname(prefix)

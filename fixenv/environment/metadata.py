@@ -1,6 +1,7 @@
 """Parses the text of metadata files. Any bytes give a result."""
 
 import ast
+import contextlib
 import csv
 import io
 import json
@@ -35,16 +36,15 @@ def parse_headers(content: bytes) -> dict[str, list[str]]:
 def parse_record(content: bytes) -> tuple[RecordedFile, ...]:
     text = _text_of(content)
     files = []
-    try:
+    with contextlib.suppress(csv.Error):
         for row in csv.reader(io.StringIO(text, newline="")):
-            name, digest, size = (*row, "", "", "")[:3]
-            # Older installers on Windows wrote its own separator.
-            name = name if "/" in name else name.replace("\\", "/")
-            if name and not name.endswith("/"):
-                is_number = size.isdecimal() and len(size) < 20
-                files.append(RecordedFile(name, digest, int(size) if is_number else None))
-    except csv.Error:
-        return tuple(files)
+            name, digest, size = row if len(row) == 3 else (*row, "", "", "")[:3]
+            if "/" not in name:
+                # Older installers on Windows wrote its own separator.
+                name = name.replace("\\", "/")
+            if name and name[-1] != "/":
+                number = int(size) if size.isdecimal() and len(size) < 20 else None
+                files.append(RecordedFile(name, digest, number))
     return tuple(files)
 
 

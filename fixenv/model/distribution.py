@@ -16,13 +16,53 @@ LINK = "link"
 NATIVE_FILE = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 _MODULE_FILE = re.compile(r"([^.]+)(?:\.py|(?:\.(?:cpython-|cp\d|abi3|pypy)[^./]*)?\.(?:so|pyd))")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/]*$|\.so\.\d|\.dll$", re.IGNORECASE)
-_EXTRA_FOLDER = re.compile(
-    r"(^|/)(tests?|testing|test_data|testdata|docs?|examples?|samples|benchmarks?|include"
-    r"|__pycache__)/"
+_EXTRA_FOLDERS = frozenset(
+    [
+        "test",
+        "tests",
+        "testing",
+        "test_data",
+        "testdata",
+        "doc",
+        "docs",
+        "example",
+        "examples",
+        "samples",
+        "benchmark",
+        "benchmarks",
+        "include",
+        "__pycache__",
+    ]
 )
-_EXTRA_FILE = re.compile(
-    r"\.(pyc|pyo|pyi|pyx|pxd|pxi|typed|[ch](pp|xx|c|h)?|cuh?|a|lib|cmake|md|rst|txt|map)$"
-    r"|(^|/)(conftest\.py|setup\.py|_?test_[^/]*)$"
+_EXTRA_ENDINGS = frozenset(
+    [
+        "pyc",
+        "pyo",
+        "pyi",
+        "pyx",
+        "pxd",
+        "pxi",
+        "typed",
+        "c",
+        "cc",
+        "ch",
+        "cpp",
+        "cxx",
+        "h",
+        "hc",
+        "hh",
+        "hpp",
+        "hxx",
+        "cu",
+        "cuh",
+        "a",
+        "lib",
+        "cmake",
+        "md",
+        "rst",
+        "txt",
+        "map",
+    ]
 )
 
 Origin = Literal["index", "archive", "source", "editable"]
@@ -71,6 +111,9 @@ class Distribution:
         return f"{self.name} {self.version}".rstrip()
 
     def path_of(self, name: str) -> str:
+        # A large environment has a hundred thousand names, and nearly all are plain.
+        if name and name[0] not in "./" and "/." not in name and "//" not in name and os.sep == "/":
+            return f"{self.location.rstrip('/')}/{name.rstrip('/')}"
         return os.path.normpath(os.path.join(self.location, name))
 
     @cached_property
@@ -127,7 +170,13 @@ def is_code(name: str) -> bool:
 
 def is_expendable(name: str) -> bool:
     """Whether slimmed images drop this file and still work: tests, docs, headers, bytecode."""
-    return bool(_EXTRA_FILE.search(name) or _EXTRA_FOLDER.search(name))
+    *folders, base = name.split("/")
+    return (
+        ("." in base and base.rpartition(".")[2] in _EXTRA_ENDINGS)
+        or not _EXTRA_FOLDERS.isdisjoint(folders)
+        or base in ("conftest.py", "setup.py")
+        or base.startswith(("test_", "_test_"))
+    )
 
 
 def module_name(name: str) -> str | None:

@@ -262,12 +262,14 @@ RULE = Rule(
     check,
     meaning="Code that a distribution's RECORD lists is missing or cut short, its metadata is "
     "unreadable, or an interrupted pip left `~orch` folders behind. Missing tests, docs, headers "
-    "and bytecode are no fault. A file that someone edited or stripped is one only if the import "
-    "then fails, and so is a file that is missing from a conda package of libraries. "
+    "and bytecode are no fault. A file that someone edited or stripped is one only if an import "
+    "then fails, its own or a dependent's, or if it no longer fits the wheel's other binaries. So "
+    "is a file that is missing from a conda package of libraries. "
     "`--deep` also compares every file's hash.",
     symptom="ModuleNotFoundError: No module named 'cv2'",
     repair="Reinstalls the same build. The wheel must match the hashes in the old RECORD, so that "
-    "a stranger's package of the same name is never taken for it.",
+    "a stranger's package of the same name is never taken for it. Unrecorded files that outrank "
+    "its modules are removed.",
     signs=(
         Sign(
             SURE,

@@ -174,7 +174,8 @@ RULE = Rule(
     "and pip both own it. It is a "
     "warning while one copy is whole and imports, and an error once their files are mixed.",
     symptom="ImportError: cannot import name 'COMMON_SAFE_ASCII_CHARACTERS'",
-    repair="Removes every copy, then installs the one whose files were on disk. Where other conda "
+    repair="Removes every copy, then installs the one whose files were on disk, unless that "
+    "one fails or is out of a requirement's range and the other is not. Where other conda "
     "packages depend on conda's copy, that one is preferred.",
     signs=(
         Sign(LIKELY, (r"cannot import name '\w+'$",)),

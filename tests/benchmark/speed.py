@@ -25,7 +25,8 @@ def pip(target, *arguments):
 def wheels(*requirements):
     folder = CACHE / "benchmark-wheels"
     target = ("--python-version", "3.11", "--no-deps", "--only-binary", ":all:")
-    run(sys.executable, "-m", "pip", "download", *target, "--dest", folder, *requirements)
+    for requirement in requirements:
+        run(sys.executable, "-m", "pip", "download", *target, "--dest", folder, requirement)
     return folder
 
 
