@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from fixenv.binaries.elf import Architecture, ElfFile, read_elf
+from fixenv.binaries.elf import ElfFile, read_elf
+from fixenv.binaries.elf_layout import Architecture
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.glibc_linking import GlibcProcess, Linker
 from fixenv.binaries.ldcache import parse_ld_cache

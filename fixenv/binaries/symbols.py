@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fixenv.binaries.elf import ElfFile, Import
+from fixenv.binaries.elf import ElfFile
+from fixenv.binaries.elf_symbols import Import
 from fixenv.model.loading import Problem
 
 PYTHON = "the interpreter"

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from fixenv.binaries.elf import ElfFile, gnu_hash
+from fixenv.binaries.elf import ElfFile
+from fixenv.binaries.elf_symbols import make_import
 from fixenv.binaries.formats import BinaryError
 from fixenv.binaries.ldcache import parse_ld_cache
 from fixenv.binaries.macho import MachOFile
@@ -90,7 +91,7 @@ def read_elf(content, folder):
     file = ElfFile(_written(folder / "file", content))
     found = [*map(file.defines, file.imports), *map(file.exports, ("a", "ab", "b", "c"))]
     found += [file.mentions(b"a"), file.strings_among((b"words",)), file.needs_executable_stack]
-    gnu_hash.cache_clear()
+    make_import.cache_clear()
     return any(found[:-3])
 
 
