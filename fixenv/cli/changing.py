@@ -11,7 +11,8 @@ from fixenv.cli.session import again
 from fixenv.model.environment import Environment
 from fixenv.plans.capture import changes_of
 from fixenv.project.undoing import threats
-from fixenv.workflow.repair import Mode, Repair
+from fixenv.workflow.agreement import Mode
+from fixenv.workflow.repair import Repair
 
 
 def mode_of(arguments: Namespace, console: Console) -> Mode:

@@ -9,8 +9,9 @@ from fixenv.plans.replay import replay
 from fixenv.plans.shape import SavedPlan
 from fixenv.plans.state import differences, is_applied, state_after, state_of
 from fixenv.rules.judging import Diagnosis
+from fixenv.workflow.agreement import Mode, Operator, Outcome
 from fixenv.workflow.diagnose import Examiner
-from fixenv.workflow.repair import Mode, Operator, Outcome, Repair, running
+from fixenv.workflow.repair import Repair, running
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,14 @@ def apply(
         nearest = since if len(since) < len(unlike) else unlike
         return Application("different-state", (), diagnosis.findings, differences=tuple(nearest))
     with running(examiner, diagnosis, options, mode, operator) as run:
-        fetcher = Fetcher(environment, examiner.catalog, run.supply, options, run.scratch)
+        negotiator = run.negotiator
+        fetcher = Fetcher(
+            environment, examiner.catalog, negotiator.supply, options, negotiator.scratch
+        )
 
         def agree(diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
             examiner.progress.working("Checking the plan")
             plan = replay(saved, diagnosis, examiner.options, fetcher)
-            return plan, run.offer(environment, plan)
+            return plan, negotiator.offer(environment, plan)
 
         return run.start(diagnosis, agree, rounds=1)
