@@ -1,13 +1,13 @@
-"""Checks parsed TOML against the recipe dataclasses, and builds them."""
+"""Checks parsed TOML or JSON against dataclasses, and builds them.
+
+`packaging` is imported late: a journal must be readable while a repair has that package out.
+"""
 
 import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 
@@ -83,7 +83,15 @@ def _check_variable(name: str) -> None:
         raise ValueError("it is not the name of a variable")
 
 
+def _check_requirement(text: str) -> None:
+    from packaging.requirements import Requirement
+
+    Requirement(text)
+
+
 def _check_name(name: str) -> None:
+    from packaging.utils import canonicalize_name
+
     if canonicalize_name(name, validate=True) != name:
         raise ValueError(f"write it as {canonicalize_name(name)!r}")
 
@@ -92,7 +100,7 @@ _CHECKS: dict[str, Callable[[str], object]] = {
     "name": _check_name,
     "variable": _check_variable,
     "pattern": re.compile,
-    "requirement": Requirement,
+    "requirement": _check_requirement,
     "code": lambda code: compile(code, "<job>", "exec"),
     "template": lambda text: text.format(version="", minor="", digits="", backend="", python=""),
 }
