@@ -15,7 +15,7 @@ from tests.support.miniatures import wheel
 from tests.support.tools import uv
 
 pytestmark = pytest.mark.real
-IN_CI = {("conda-and-pip-numpy", "mamba"), ("conda-scatter-for-other-torch", "conda")}
+IN_CI = {("conda-and-pip-numpy", "mamba")}
 CONDA_CASES = [
     pytest.param(name, kind, marks=[pytest.mark.ci] if (name, kind) in IN_CI else [])
     for name, case in CASES.items()

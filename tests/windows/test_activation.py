@@ -80,6 +80,7 @@ def test_powershell_gets_the_variables_and_gives_them_back(repaired):
     assert after == before == [before[0], "mine", None]
 
 
+@pytest.mark.real
 def test_conda_installs_libuv(windows, tmp_path):
     lab = WindowsLab(tmp_path, is_conda=True)
     lab.use_conda()

@@ -3,6 +3,8 @@
 import contextlib
 import subprocess
 
+import pytest
+
 from tests.support.dlls import dll, needing
 from tests.support.wine import WindowsLab, base_python, host_python, spelled, wine
 
@@ -56,6 +58,7 @@ def test_a_held_dll_stops_the_repair_and_names_its_holder(lab):
     assert "other.dll is in use by python.exe (process " in repair.stderr
 
 
+@pytest.mark.real
 def test_what_a_probe_leaves_running_holds_nothing(lab):
     stray = """if __import__("sys").argv[0].endswith("probe.py"):
     import os, subprocess, sys

@@ -73,6 +73,7 @@ def test_a_delayed_dll_counts_once_a_call_needs_it(lab):
     assert lab.diagnose("--import", "user").found() == [("library-missing", "user")]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("version", "variables"), [("3.7", {}), ("3.10", {"CONDA_DLL_SEARCH_MODIFICATION_ENABLE": "1"})]
 )

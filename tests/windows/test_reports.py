@@ -116,6 +116,7 @@ def test_report_5_in_a_terminal_that_has_called_setvars(lab):
     assert only_error(lab.diagnose())["summary"].endswith("only in this terminal")
 
 
+@pytest.mark.real
 def test_report_5_with_the_wrong_oneapi(lab):
     lab.unpack(intel_torch(SYCL))
     oneapi(lab, "sycl8.dll", release="2025.0")
@@ -161,6 +162,7 @@ def test_report_5_in_a_venv_with_libuv_in_a_conda_base(lab):
     lab.assert_cured("import torch", "WinError 126", [("library-off-path", "torch")])
 
 
+@pytest.mark.real
 def test_a_runtime_from_pip_is_never_mixed_with_oneapi(lab):
     lab.unpack(intel_torch(SYCL, "2.6.0+xpu"), requires=["dpcpp-cpp-rt==2024.2.1"])
     root = oneapi(lab)
