@@ -140,9 +140,9 @@ def main() -> int:
     try:
         if options.check == "healthy":
             return 0 if check_healthy(chosen, folder) else 1
-        mutable = [one for one in chosen if one.mutate]
-        if not mutable:
-            parser.error("none of these environments has `mutate = true`")
+        mutable = [one for one in chosen if one.mutate or options.only]
+        if any(one.python == "system" for one in mutable):
+            parser.error("the system's Python is only read, so it has no mutants")
         seeds = range(options.first, options.first + options.count)
         return 0 if check_mutants(mutable, seeds, folder) else 1
     except SetUpError as error:
