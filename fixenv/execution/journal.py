@@ -106,14 +106,14 @@ def save(journal: Journal) -> Journal:
         "started": journal.started,
         "state": journal.state,
         "steps": journal.steps,
-        "moves": [asdict(move) for move in journal.moves],
+        "moves": [vars(move) for move in journal.moves],
         "linking": journal.linking,
         "packages": [asdict(change) for change in journal.packages],
     }
     draft = journal.folder / "journal.new"
     draft.unlink(missing_ok=True)
     with draft.open("x", encoding="ascii") as file:
-        json.dump(content, file)
+        file.write(json.dumps(content))
         file.flush()
         os.fsync(file.fileno())
     draft.replace(journal.folder / "journal.json")

@@ -77,11 +77,12 @@ def expected_moves(journal: Journal, names: Iterable[str], existing: set[str]) -
 def stamps(top: Path) -> Iterator[tuple[str, list[int]]]:
     """The size and time of each file or link at or under `top`, bytecode aside."""
     is_folder = top.is_dir() and not top.is_symlink()
+    start = len(os.path.join(top, ""))
     for path in _leaves(top) if is_folder else filter(os.path.lexists, [str(top)]):
         if f"{os.sep}{_BYTECODE}{os.sep}" not in path:
             status = os.lstat(path)
             # Whole seconds: image layers and some file systems keep no more.
-            yield os.path.relpath(path, top), [status.st_size, int(status.st_mtime)]
+            yield path[start:] or os.curdir, [status.st_size, int(status.st_mtime)]
 
 
 def stamps_under(root: Path, name: str) -> dict[str, list[int]]:
