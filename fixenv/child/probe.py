@@ -1,7 +1,8 @@
 """Imports modules, runs a job, and records each native load on the way.
 
-Arguments: the events file, and the requests as a Python literal. They are run in turn until one
-fails. Events are written as they happen, one literal a line, so that they survive a crash.
+Arguments: the events file, and the requests as a Python literal. They are run in turn, unless the
+first fails. Events are written as they happen, one literal a line, so that they survive a
+crash.
 """
 
 from __future__ import annotations
@@ -198,7 +199,7 @@ def main() -> None:
         with contextlib.suppress(Exception):
             sys.stdout.flush()
             sys.stderr.flush()
-        if not has_passed:
+        if not (has_passed or number):
             break
     # Threads and exit handlers that a package left behind must not hold up the verdict.
     os._exit(0)

@@ -34,9 +34,9 @@ def run_probes(
 def run_in_turn(
     environment: Environment, probes: Sequence[Probe], time_limit: float
 ) -> list[ProbeResult]:
-    """In one process, so that they share their imports, and up to the first that fails.
+    """In one process, so that they share their imports. Only the first runs as it would alone.
 
-    Only the first of them runs as it would alone, so a later failure is not returned.
+    If that one fails, or any ends the process, the rest have no result.
     """
     if not probes:
         return []
@@ -53,8 +53,6 @@ def run_in_turn(
         events = [ast.literal_eval(line) for line in lines.split("\n")[:-1]]
         part = Finished(finished.status, next(outputs, ""), next(errors, ""))
         result = _interpret(probe, events, part, time_limit)
-        if results and result.failed:
-            break
         # A module is imported once, perhaps by an earlier probe, which then saw its refusals.
         earlier = results[-1].failed_loads if results else ()
         results.append(replace(result, failed_loads=(*earlier, *result.failed_loads)))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from fixenv.environment.requirements import reachable
 from fixenv.environment.survey import Survey
 from fixenv.model.distribution import Distribution, module_name
 from fixenv.model.files import is_inside
@@ -45,6 +46,13 @@ def routine_probes(survey: Survey, repaired: Collection[str]) -> list[Probe]:
     # What was repaired comes next after the anchor, where no other import can help it along.
     known[1:] = sorted(known[1:], key=lambda name: name not in repaired)
     return [replace(probe_of(survey, active[n]), is_proof=n in repaired) for n in known]
+
+
+def trusted(survey: Survey, shared: Sequence[ProbeResult]) -> list[ProbeResult]:
+    """The results of one process that another's import can neither have caused nor hidden."""
+    failed = {one.probe.subject for one in shared if one.failed}
+    tainted = reachable(failed, survey.dependents)
+    return [*shared[:1], *(one for one in shared[1:] if one.probe.subject not in tainted)]
 
 
 def needs_own_process(static: Diagnosis, probe: Probe) -> bool:

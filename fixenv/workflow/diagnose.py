@@ -27,6 +27,7 @@ from fixenv.rules.questions import (
     gpu_probes,
     needs_own_process,
     routine_probes,
+    trusted,
 )
 
 
@@ -82,7 +83,8 @@ class Examiner:
             ]
             found = {one.probe: one for one in run(one for one in probes if one not in shared)}
             if shared:
-                found.update((one.probe, one) for one in routine_results() if one.probe in shared)
+                sound = trusted(survey, routine_results())
+                found.update((one.probe, one) for one in sound if one.probe in shared)
         found.update((one.probe, one) for one in run(one for one in probes if one not in found))
         results = [self._retried(survey, found[probe]) for probe in probes]
         results += [

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.families import core
+from tests.support.families import core, pyg, torch
 from tests.support.lab import Lab
 
 
@@ -74,3 +74,24 @@ def test_static_imports_nothing(lab):
     assert not marker.exists()
     assert lab.diagnose().found() == [("import-failed", "numpy")]
     assert marker.exists()
+
+
+def test_a_failure_in_the_shared_process_is_tried_alone_with_what_rests_on_it(lab):
+    log = lab.root / "imports"
+
+    def starting_with(code, name):
+        _, version, files = pyg(name, "1", built_for="2.0.1")
+        init = f"{name.replace('-', '_')}/__init__.py"
+        note = f"with open({str(log)!r}, 'a') as log: print({name!r}, file=log)\n"
+        return name, version, {**files, init: f"{note}{code}\n{files[init]}"}
+
+    once = "import torch\nif 'tried' not in vars(torch):\n torch.tried = 1\n raise OSError('odd')"
+    lab.install(torch("2.0.1"))
+    lab.install(starting_with(once, "torch-cluster"), requires=["torch"])
+    lab.install(starting_with("", "torch-scatter"), requires=["torch"])
+    user = starting_with("import torch_cluster", "torch-sparse")
+    lab.install(user, requires=["torch", "torch-cluster"])
+    [finding] = lab.diagnose().json["findings"]
+    assert (finding["distribution"], finding["affected"]) == ("torch-cluster", ["torch-sparse"])
+    imported = log.read_text().split()
+    assert (imported.count("torch-scatter"), imported.count("torch-sparse")) == (1, 2)
