@@ -168,8 +168,12 @@ def _is_relied_on(evidence: Evidence, carrier: Distribution) -> bool:
 
 
 def _corrupt_suspects(evidence: Evidence, distribution: Distribution) -> list[RecordedFile]:
-    """Files that cannot be read or that crash the loader are worth hashing even without --deep."""
+    """Files to hash even without --deep: unreadable, crashing, or at odds with their wheel."""
     paths = {one.problem.library for one in evidence.faults if one.problem.kind == "corrupt"}
+    for fault in evidence.open_faults:
+        # A binary often has the very same size in the next patch release.
+        if fault.user is distribution and splits_a_wheel(distribution, fault.problem):
+            paths.update((fault.problem.needed_by, fault.problem.library))
     for failure in evidence.failures:
         paths.update(path for path, _ in failure.failed_loads[-1:] if failure.outcome == "crashed")
     files = evidence.environment.files

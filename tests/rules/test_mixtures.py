@@ -39,6 +39,20 @@ def test_another_releases_binary_wants_its_own_vendored_library(lab):
     lab.assert_cured("import hollow._native", "cannot open", [("damaged-install", "hollow")])
 
 
+def test_another_releases_binary_of_the_same_size(lab):
+    def native(soname):
+        links = [helper(soname=soname)]
+        return library(module="_native", calls=["helper"], links=links, rpath="$ORIGIN")
+
+    own, other = "libhelper-0000aaaa.so.1", "libhelper-0000bbbb.so.1"
+    name, version, files = hollow(native(own))
+    lab.install((name, version, {**files, f"hollow/{own}": helper(soname=own)}), publish=True)
+    assert len(native(other)) == len(native(own))
+    lab.write(lab.site / "hollow/_native.so", native(other))
+    assert lab.diagnose("--static").found() == [("damaged-install", "hollow")]
+    lab.assert_cured("import hollow._native", "cannot open", [("damaged-install", "hollow")])
+
+
 def test_a_stripped_plugin_that_lacks_an_optional_library_is_healthy(lab):
     plugin = {"module": "_native", "calls": ["helper"], "links": [helper()]}
     lab.install(hollow(library(**plugin), plugin="from . import _native"))
