@@ -17,10 +17,11 @@ if __name__ == "__main__" and Path(sys.prefix).resolve() != toolbox.TOOLS.resolv
 # From here on, this runs under the toolbox's Python.
 import argparse
 import functools
+import itertools
 import json
 import random
 import shutil
-from typing import Any, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
 from corpus_environments import Entry, SetUpError, build, fixenv, load_entries, must, run
 from corpus_mutations import KINDS, Scene, clone, used_packages
@@ -53,7 +54,7 @@ def check_healthy(entries: Sequence[Entry], folder: Path) -> bool:
     return not alarms
 
 
-def measure_mutant(entries: Sequence[Entry], seed: int, folder: Path) -> dict[str, Any]:
+def measure_mutant(entries: Sequence[Entry], seed: int, folder: Path) -> dict[str, Any] | None:
     """Draw mutations of the seed's kind until one makes the job fail, then let fixenv at it."""
     kind, dice = list(KINDS)[seed % len(KINDS)], random.Random(seed)
     for draws in range(1, _MOST_DRAWS + 1):
@@ -80,7 +81,28 @@ def measure_mutant(entries: Sequence[Entry], seed: int, folder: Path) -> dict[st
                 "report": report,
                 "works": run(python, "-B", "-c", entry.job).returncode == 0,
             }
-    raise SetUpError(f"no mutation of seed {seed} made a job fail")
+    return None
+
+
+def mutants(
+    entries: Sequence[Entry], first: int, folder: Path
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The results from a seed on. One seed may draw only harmless mutations, but not several."""
+    (folder / "results").mkdir(exist_ok=True)
+    barren = 0
+    for seed in itertools.count(first):
+        file = folder / "results" / f"{seed}.json"
+        if not file.exists():
+            file.write_text(json.dumps(measure_mutant(entries, seed, folder), indent=1))
+            shutil.rmtree(folder / "mutant")
+        result = json.loads(file.read_text())
+        barren = 0 if result else barren + 1
+        if barren == len(KINDS):
+            raise SetUpError("no kind of mutation made a job fail")
+        if result:
+            yield seed, result
+        else:
+            print(f"{seed} skipped: none of {_MOST_DRAWS} mutations made a job fail", flush=True)
 
 
 def score(result: dict[str, Any]) -> dict[str, bool]:
@@ -100,16 +122,10 @@ def score(result: dict[str, Any]) -> dict[str, bool]:
     }
 
 
-def check_mutants(entries: Sequence[Entry], seeds: Sequence[int], folder: Path) -> bool:
+def check_mutants(results: Iterable[tuple[int, dict[str, Any]]]) -> bool:
     scores: dict[str, list[dict[str, bool]]] = {}
     mutations = set()
-    (folder / "results").mkdir(exist_ok=True)
-    for seed in seeds:
-        file = folder / "results" / f"{seed}.json"
-        if not file.exists():
-            file.write_text(json.dumps(measure_mutant(entries, seed, folder), indent=1))
-            shutil.rmtree(folder / "mutant")
-        result = json.loads(file.read_text())
+    for seed, result in results:
         marks = score(result)
         mutations.add(result["mutation"])
         for group in (result["kind"], "total"):
@@ -143,8 +159,8 @@ def main() -> int:
         mutable = [one for one in chosen if one.mutate or options.only]
         if any(one.python == "system" for one in mutable):
             parser.error("the system's Python is only read, so it has no mutants")
-        seeds = range(options.first, options.first + options.count)
-        return 0 if check_mutants(mutable, seeds, folder) else 1
+        results = itertools.islice(mutants(mutable, options.first, folder), max(options.count, 0))
+        return 0 if check_mutants(results) else 1
     except SetUpError as error:
         print(f"could not set up: {error}", file=sys.stderr)
         return 2
