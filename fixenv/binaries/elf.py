@@ -4,10 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import BinaryIO
 
 from fixenv.binaries.elf_layout import (
-    ElfReader,
     constant_data,
+    loaded_regions,
     read_architecture,
     read_dynamic,
     read_interpreter,
@@ -22,7 +23,7 @@ from fixenv.binaries.elf_symbols import (
     read_symbols,
 )
 from fixenv.binaries.formats import BinaryError
-from fixenv.binaries.reading import CORRUPT, read_once, size_of
+from fixenv.binaries.reading import CORRUPT, Reader, read_once, size_of
 
 _PT_GNU_STACK, _PF_X = 0x6474E551, 1
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
@@ -44,10 +45,10 @@ class ElfFile:
         self._text_room = _MOST_HEADER_TEXT
         with open(path, "rb") as file:
             self.architecture = read_architecture(file)
-            reader = ElfReader(file, size_of(file), self.architecture.byte_order)
+            reader = Reader(file, size_of(file), self.architecture.byte_order)
             self._segments = read_segments(reader, self.architecture.is_64_bit)
-            reader = ElfReader(file, reader.size, reader.order, self._segments)
-            entries = read_dynamic(reader, self.architecture.is_64_bit)
+            reader = self._reader(file)
+            entries = read_dynamic(reader, self._segments, self.architecture.is_64_bit)
             self._tags = dict(entries)
             self.needed = tuple(self._text(reader, at) for tag, at in entries if tag == _DT_NEEDED)
             self.soname = self._tag_text(reader, _DT_SONAME) or ""
@@ -55,7 +56,7 @@ class ElfFile:
             # The loader ignores RPATH in a file that has a RUNPATH.
             self.rpath = self._tag_text(reader, _DT_RPATH) if self.runpath is None else None
             self.skips_default_folders = bool(self._tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB)
-            self.interpreter = read_interpreter(reader)
+            self.interpreter = read_interpreter(reader, self._segments)
             self._defined = dict(self._read_defined_versions(reader))
             self._wanted = list(self._read_wanted_versions(reader))
         self.versions = frozenset(self._defined.values())
@@ -117,7 +118,7 @@ class ElfFile:
     def strings_among(self, wanted: tuple[bytes, ...]) -> set[bytes]:
         """Which of `wanted` its constant data holds."""
         with contextlib.suppress(OSError, BinaryError), open(self.path, "rb") as file:
-            reader = ElfReader(file, size_of(file), self.architecture.byte_order)
+            reader = self._reader(file)
             return reader.strings_among(wanted, *constant_data(reader, self.architecture.is_64_bit))
         return set()
 
@@ -125,21 +126,24 @@ class ElfFile:
     def _symbols(self) -> Symbols:
         # A file with unreadable tables offers and needs nothing. A probe shows what really happens.
         with contextlib.suppress(OSError, BinaryError, KeyError), open(self.path, "rb") as file:
-            reader = ElfReader(file, size_of(file), self.architecture.byte_order, self._segments)
-            return read_symbols(reader, self._tags, self.architecture)
+            return read_symbols(self._reader(file), self._tags, self.architecture)
         return Symbols(self.architecture, b"", b"", b"", None)
 
-    def _tag_text(self, reader: ElfReader, tag: int) -> str | None:
+    def _reader(self, file: BinaryIO) -> Reader:
+        regions = loaded_regions(self._segments)
+        return Reader(file, size_of(file), self.architecture.byte_order, regions=regions)
+
+    def _tag_text(self, reader: Reader, tag: int) -> str | None:
         return self._text(reader, self._tags[tag]) if tag in self._tags else None
 
-    def _text(self, reader: ElfReader, index: int) -> str:
+    def _text(self, reader: Reader, index: int) -> str:
         text = reader.text(reader.offset_of(self._tags.get(DT_STRTAB, -1)) + index)
         self._text_room -= len(text)
         if self._text_room < 0:
             raise BinaryError(CORRUPT)
         return os.fsdecode(text)
 
-    def _read_defined_versions(self, reader: ElfReader) -> Iterator[tuple[int, str]]:
+    def _read_defined_versions(self, reader: Reader) -> Iterator[tuple[int, str]]:
         if _DT_VERDEF not in self._tags:
             return
         start = reader.offset_of(self._tags[_DT_VERDEF])
@@ -147,7 +151,7 @@ class ElfFile:
             if not flags & _VER_FLG_BASE:
                 yield index, self._text(reader, reader.unpack("I", offset + first)[0])
 
-    def _read_wanted_versions(self, reader: ElfReader) -> Iterator[tuple[int, str, str, bool]]:
+    def _read_wanted_versions(self, reader: Reader) -> Iterator[tuple[int, str, str, bool]]:
         if _DT_VERNEED not in self._tags:
             return
         start, seen = reader.offset_of(self._tags[_DT_VERNEED]), 0
@@ -162,7 +166,7 @@ class ElfFile:
 read_elf = read_once(ElfFile)
 
 
-def _linked(reader: ElfReader, layout: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+def _linked(reader: Reader, layout: str, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Walk a list in which each entry ends with the distance to the next."""
     for _ in range(_MOST_VERSION_ENTRIES):
         fields = reader.unpack(layout, offset)

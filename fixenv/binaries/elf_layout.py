@@ -2,11 +2,11 @@
 
 import os
 import struct
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from fixenv.binaries.formats import BinaryError, format_of
-from fixenv.binaries.reading import CORRUPT, Reader
+from fixenv.binaries.reading import CORRUPT, Reader, Region
 
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _MOST_SEGMENTS = 256
@@ -30,17 +30,6 @@ class Segment(NamedTuple):
     flags: int
 
 
-@dataclass(frozen=True)
-class ElfReader(Reader):
-    segments: tuple[Segment, ...] = ()
-
-    def offset_of(self, address: int) -> int:
-        for segment in self.segments:
-            if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
-                return address - segment.address + segment.offset
-        raise BinaryError(CORRUPT)
-
-
 def read_architecture(file: BinaryIO) -> Architecture:
     start = file.read(20)
     if not start.startswith(b"\x7fELF"):
@@ -53,7 +42,7 @@ def read_architecture(file: BinaryIO) -> Architecture:
     return Architecture(struct.unpack_from(order + "H", start, 18)[0], start[4] == 2, order)
 
 
-def read_segments(reader: ElfReader, is_64_bit: bool) -> tuple[Segment, ...]:
+def read_segments(reader: Reader, is_64_bit: bool) -> tuple[Segment, ...]:
     table, size, number = reader.unpack("32xQ14xHH" if is_64_bit else "28xI10xHH", 0)
     if number > _MOST_SEGMENTS:
         raise BinaryError(CORRUPT)
@@ -70,7 +59,11 @@ def read_segments(reader: ElfReader, is_64_bit: bool) -> tuple[Segment, ...]:
     return segments
 
 
-def constant_data(reader: ElfReader, is_64_bit: bool) -> tuple[int, int]:
+def loaded_regions(segments: Sequence[Segment]) -> list[Region]:
+    return [Region(one.address, one.size, one.offset) for one in segments if one.kind == _PT_LOAD]
+
+
+def constant_data(reader: Reader, is_64_bit: bool) -> tuple[int, int]:
     """The offset and size of .rodata, or of the whole file if it has no sections."""
     table, size, number, names = reader.unpack("40xQ10xHHH" if is_64_bit else "32xI10xHHH", 0)
     layout = "I20xQQ" if is_64_bit else "I12xII"
@@ -84,10 +77,12 @@ def constant_data(reader: ElfReader, is_64_bit: bool) -> tuple[int, int]:
     return 0, reader.size
 
 
-def read_dynamic(reader: ElfReader, is_64_bit: bool) -> list[tuple[int, int]]:
+def read_dynamic(
+    reader: Reader, segments: Sequence[Segment], is_64_bit: bool
+) -> list[tuple[int, int]]:
     entry = struct.Struct(reader.order + ("QQ" if is_64_bit else "II"))
     entries = []
-    for segment in [one for one in reader.segments if one.kind == _PT_DYNAMIC][:1]:
+    for segment in [one for one in segments if one.kind == _PT_DYNAMIC][:1]:
         length = min(segment.size, 1 << 16) // entry.size * entry.size
         for tag, value in entry.iter_unpack(reader.read(segment.offset, length)):
             if not tag:
@@ -96,8 +91,8 @@ def read_dynamic(reader: ElfReader, is_64_bit: bool) -> list[tuple[int, int]]:
     return entries
 
 
-def read_interpreter(reader: ElfReader) -> str:
-    for segment in reader.segments:
+def read_interpreter(reader: Reader, segments: Sequence[Segment]) -> str:
+    for segment in segments:
         if segment.kind == _PT_INTERP:
             text = reader.read(segment.offset, min(segment.size, 4096))
             return os.fsdecode(text.partition(b"\0")[0])

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fixenv.binaries.elf_layout import Architecture, ElfReader
+from fixenv.binaries.elf_layout import Architecture
 from fixenv.binaries.formats import BinaryError
-from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, names_at
+from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, Reader, names_at
 
 DT_STRTAB = 5
 _DT_HASH, _DT_SYMTAB, _DT_STRSZ = 4, 6, 10
@@ -32,7 +32,7 @@ class Import(NamedTuple):
 class _HashTable(NamedTuple):
     buckets: Sequence[int]
     first_symbol: int
-    chains: bytes
+    chains: Sequence[int]
     bloom: Sequence[int]
     shift: int
 
@@ -53,7 +53,6 @@ class Symbols:
         self._hashes = hashes
         # Name, binding and section: the other fields do not matter to a look-up.
         self._entry = struct.Struct(order + ("IBxH16x" if architecture.is_64_bit else "I8xBxH"))
-        self._chains = _numbers("I", hashes.chains if hashes else b"", order)
         self.undefined = self._read_undefined()
         self._exports = {} if hashes else self._read_exports()
 
@@ -74,7 +73,7 @@ class Symbols:
         """The entries that define `name`: one for each of its versions."""
         if self._hashes is None:
             return self._exports.get(name, [])
-        buckets, first, chains = self._hashes.buckets, self._hashes.first_symbol, self._chains
+        buckets, first, chains, _, _ = self._hashes
         index, found = buckets[hashed % len(buckets)], []
         while index and index >= first:
             link = chains[index - first]
@@ -137,11 +136,11 @@ def _powers_of_33(bits: int) -> list[int]:
     return [pow(33, exponent, 1 << 32) for exponent in range(1 << bits)]
 
 
-def read_symbols(reader: ElfReader, tags: dict[int, int], architecture: Architecture) -> Symbols:
+def read_symbols(reader: Reader, tags: dict[int, int], architecture: Architecture) -> Symbols:
     entry_size = 24 if architecture.is_64_bit else 16
     hashes = _read_hash_table(reader, tags, architecture) if _DT_GNU_HASH in tags else None
     if hashes:
-        number = hashes.first_symbol + len(hashes.chains) // 4
+        number = hashes.first_symbol + len(hashes.chains)
     elif _DT_HASH in tags:
         number = reader.unpack("II", reader.offset_of(tags[_DT_HASH]))[1]
     else:
@@ -159,16 +158,15 @@ def read_symbols(reader: ElfReader, tags: dict[int, int], architecture: Architec
 
 
 def _read_hash_table(
-    reader: ElfReader, tags: dict[int, int], architecture: Architecture
+    reader: Reader, tags: dict[int, int], architecture: Architecture
 ) -> _HashTable | None:
     start = reader.offset_of(tags[_DT_GNU_HASH])
     bucket_count, first, filter_words, shift = reader.unpack("IIII", start)
     if max(bucket_count, filter_words) > _MOST_TABLE_ENTRIES:
         raise BinaryError(CORRUPT)
     # Only the common kind of filter is worth using.
-    bloom = _numbers(
-        "Q", reader.read(start + 16, 8 * filter_words * architecture.is_64_bit), reader.order
-    )
+    filter_size = 8 * filter_words if architecture.is_64_bit else 0
+    bloom = _numbers("Q", reader.read(start + 16, filter_size), reader.order)
     start += 16 + filter_words * (8 if architecture.is_64_bit else 4)
     buckets = _numbers("I", reader.read(start, 4 * bucket_count), reader.order)
     start += 4 * bucket_count
@@ -184,4 +182,6 @@ def _read_hash_table(
     number = ends.find(1, last - first) + 1
     if not number or bytes(_LONGEST_CHAIN) in ends[:number]:
         raise BinaryError(CORRUPT)
-    return _HashTable(buckets, first, chains[: 4 * number], bloom, shift & 31)
+    return _HashTable(
+        buckets, first, _numbers("I", chains[: 4 * number], reader.order), bloom, shift & 31
+    )

@@ -3,12 +3,11 @@
 import contextlib
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from fixenv.binaries.formats import BinaryError, format_of
-from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, Reader, read_once, size_of
+from fixenv.binaries.reading import CORRUPT, MOST_SYMBOLS, Reader, Region, read_once, size_of
 
 Symbol = bytes | int
 """A name, or an ordinal."""
@@ -34,16 +33,7 @@ class _Section(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True)
 class _Image(Reader):
-    sections: tuple[_Section, ...] = ()
-
-    def offset_of(self, address: int) -> int:
-        for section in self.sections:
-            if 0 <= address - section.address < section.size:
-                return address - section.address + section.offset
-        raise BinaryError(CORRUPT)
-
     def records(self, layout: str, address: int, most: int) -> Iterator[tuple[int, ...]]:
         """The entries of a table that ends with one of zeros."""
         start, size = self.offset_of(address), struct.calcsize("<" + layout)
@@ -97,7 +87,8 @@ class PeFile:
         return found
 
     def _image(self, file: BinaryIO) -> _Image:
-        return _Image(file, size_of(file), "<", self._sections)
+        regions = [Region(one.address, one.size, one.offset) for one in self._sections]
+        return _Image(file, size_of(file), "<", regions=regions)
 
     def _read_needs(self, image: _Image) -> Iterator[Need]:
         def name(address: int) -> str:

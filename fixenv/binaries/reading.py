@@ -4,9 +4,9 @@ import contextlib
 import functools
 import os
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from fixenv.binaries.formats import BinaryError
 
@@ -18,6 +18,14 @@ _CHUNK = 1 << 20
 Parsed = TypeVar("Parsed")
 
 
+class Region(NamedTuple):
+    """A part of a file that the loader puts in memory."""
+
+    address: int
+    size: int
+    offset: int
+
+
 @dataclass(frozen=True)
 class Reader:
     """Reads, and never maps: a mapped file that was cut short kills its reader with SIGBUS."""
@@ -27,6 +35,13 @@ class Reader:
     order: str
     start: int = field(default=0, kw_only=True)
     """Where offsets count from, in a file that holds several images."""
+    regions: Sequence[Region] = field(default=(), kw_only=True)
+
+    def offset_of(self, address: int) -> int:
+        for region in self.regions:
+            if 0 <= address - region.address < region.size:
+                return address - region.address + region.offset
+        raise BinaryError(CORRUPT)
 
     def read(self, offset: int, length: int) -> bytes:
         if length < 0 or offset < 0 or offset + length > self.size:
