@@ -66,15 +66,17 @@ class Negotiator:
     scratch: str
 
     def agree(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
-        limit = None if self.mode == "yes" else LARGEST_CHECKED_EARLY
+        # A saved plan needs every hash, so even the largest wheels are fetched before asking.
+        limit = None if self.mode == "yes" or self.options.plan_file else LARGEST_CHECKED_EARLY
         planner = Planner(diagnosis, self.examiner.options, self.options, self.supply, limit)
         while True:
             self.examiner.progress.working("Planning")
             plan = planner.plan()
             if any(obstacle.is_unreachable for obstacle in plan.obstacles):
                 return plan, "unreachable"
-            if self.mode != "ask":
-                return plan, self._unattended(plan)
+            if self.mode != "ask" or self.options.plan_file:
+                environment = diagnosis.survey.environment
+                return plan, self.offer(environment, plan) if plan.steps else "no-repair"
             offers = [one for one in (planner, *planner.alternatives()) if one.plan().steps]
             if not offers:
                 return plan, "no-repair"
@@ -88,18 +90,8 @@ class Negotiator:
             if planner.plan().changes == confirmed.changes:
                 return planner.plan(), None
 
-    def agree_and_save(self, diagnosis: Diagnosis) -> tuple[Plan, Outcome | None]:
-        """A saved plan needs every hash, so even the largest wheels are fetched before asking."""
-        self.examiner.progress.working("Planning")
-        plan = Planner(diagnosis, self.examiner.options, self.options, self.supply, None).plan()
-        if any(obstacle.is_unreachable for obstacle in plan.obstacles):
-            return plan, "unreachable"
-        if not plan.steps:
-            return plan, "no-repair"
-        return plan, self.offer(diagnosis.survey.environment, plan)
-
     def offer(self, environment: Environment, plan: Plan) -> Outcome | None:
-        """Show a checked plan that has no alternatives, save it if that is wanted, and ask."""
+        """Show a plan without its alternatives, save it if that is wanted, and ask."""
         self.operator.show_plan(plan)
         if self.options.plan_file or self.options.wheel_folder:
             self._save(environment, plan)
@@ -122,12 +114,6 @@ class Negotiator:
             write_plan(capture(plan, environment, self.examiner.options, files), path)
         size = sum(path.stat().st_size for path in paths)
         self.operator.show_saved(self.options, len(paths), size)
-
-    def _unattended(self, plan: Plan) -> Outcome | None:
-        if not plan.steps:
-            return "no-repair"
-        self.operator.show_plan(plan)
-        return self._refusal(plan)
 
     def _refusal(self, plan: Plan) -> Outcome | None:
         if self.mode == "dry-run":

@@ -56,10 +56,8 @@ def repair(
     if not (diagnosis.errors or is_wanted):
         return Repair("healthy", remaining=diagnosis.findings)
     with running(examiner, diagnosis, options, mode, operator) as run:
-        if options.plan_file:
-            # What ran must be what the file says, so there is no second round.
-            return run.start(diagnosis, run.negotiator.agree_and_save, rounds=1)
-        return run.start(diagnosis, run.negotiator.agree, MOST_ROUNDS)
+        # What ran must be what a saved plan says, so that has no second round.
+        return run.start(diagnosis, run.negotiator.agree, 1 if options.plan_file else MOST_ROUNDS)
 
 
 @contextlib.contextmanager
